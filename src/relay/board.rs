@@ -6,13 +6,13 @@ use std::{collections::BTreeSet, sync::Arc, time::Instant};
 use slab::Slab;
 
 use super::{
+    finished::{Finished, Need},
     gates::{Gate, Gates},
     job::{Job, Verdict},
     lines::{Lines, Turn},
     pace::Pace,
 };
 use crate::{
-    Event,
     broker::{Answer, Limits, Message, Ticket},
     store::Budget,
     wire::Envelope,
@@ -31,15 +31,11 @@ pub(super) struct Board {
     jobs: Slab<Job>,
     /// One for each destination, and a last one for events with no route.
     pub outlets: Vec<Outlet>,
-    /// Jobs with a verdict on every delivery, to be recorded, each after its sequence number.
-    finished: Vec<(i64, usize)>,
-    finished_bytes: usize,
-    /// The sequence numbers of the jobs from the fast path.
+    finished: Finished,
+    /// The sequence numbers of the events from the fast path.
     fresh: BTreeSet<i64>,
     held: [Budget; 2],
-    loaded: Budget,
-    /// Takes the place of a finished job's event.
-    no_event: Arc<Event>,
+    unmarked: Budget,
     default_envelope: Arc<Envelope>,
 }
 
@@ -67,12 +63,10 @@ impl Board {
         Self {
             jobs: Slab::new(),
             outlets: (0..=destinations).map(|_| Outlet::default()).collect(),
-            finished: Vec::new(),
-            finished_bytes: 0,
+            finished: Finished::default(),
             fresh: BTreeSet::new(),
-            held: [Budget { rows: 0, bytes: 0 }; 2],
-            loaded: Budget { rows: 0, bytes: 0 },
-            no_event: Arc::default(),
+            held: Default::default(),
+            unmarked: Budget::default(),
             default_envelope: Arc::default(),
         }
     }
@@ -81,8 +75,9 @@ impl Board {
         &self.jobs[id]
     }
 
+    /// How many events are in flight.
     pub fn len(&self) -> usize {
-        self.jobs.len()
+        self.jobs.len() + self.unmarked.rows
     }
 
     /// What the jobs from the slow path, or from the fast one, take up.
@@ -90,17 +85,22 @@ impl Board {
         self.held[usize::from(parked)]
     }
 
-    /// What the jobs from the fast path take up that are not finished, and so still hold their events.
-    pub fn loaded(&self) -> Budget {
-        self.loaded
+    /// What the delivered events count for whose jobs are gone, and that are not yet released.
+    pub fn unmarked(&self) -> Budget {
+        self.unmarked
     }
 
-    /// The sequence numbers above `after` of the jobs from the fast path, rising.
+    /// Whether any event from the fast path is in flight.
+    pub fn has_fresh(&self) -> bool {
+        !self.fresh.is_empty()
+    }
+
+    /// The sequence numbers above `after` of the events from the fast path, rising.
     pub fn fresh_after(&self, after: i64) -> impl Iterator<Item = i64> {
         self.fresh.range(after.saturating_add(1)..).copied()
     }
 
-    /// The number just below those of all the jobs from the fast path.
+    /// The number just below those of all the events from the fast path.
     pub fn before_oldest(&self) -> i64 {
         self.fresh.first().map_or(i64::MAX, |seq| seq - 1)
     }
@@ -133,7 +133,6 @@ impl Board {
         }
         self.held[usize::from(job.parked)].add(job.size);
         if !job.parked {
-            self.loaded.add(job.size);
             self.fresh.insert(job.seq);
         }
         self.jobs.insert(job);
@@ -249,41 +248,42 @@ impl Board {
     }
 
     fn finish_if_done(&mut self, id: usize) {
-        let job = &mut self.jobs[id];
-        if job.verdicts().all(|verdict| verdict.is_some()) {
-            self.finished.push((job.seq, id));
-            self.finished_bytes += job.size;
-            job.event = self.no_event.clone();
+        let job = &self.jobs[id];
+        if job.verdicts().all(|verdict| verdict.is_some()) && self.finished.add(id, job) == Need::OnlyMark {
+            self.unmarked.add(job.size);
+            self.remove(id);
+        }
+    }
+
+    /// What the events that wait to be recorded count for.
+    pub fn finished(&self) -> Budget {
+        self.finished.all
+    }
+
+    pub fn take_finished(&mut self) -> Finished {
+        std::mem::take(&mut self.finished)
+    }
+
+    /// Forgets recorded events. No read of the fast path that began before the record may be under way: such a read
+    /// would miss that a job now holds its aggregate.
+    pub fn release(&mut self, recorded: &Finished) {
+        self.unmarked = self.unmarked.less(recorded.delivered);
+        recorded.delivered_seqs().for_each(|seq| _ = self.fresh.remove(&seq));
+        for &id in recorded.troubled.iter().chain(&recorded.unparked) {
+            let job = self.remove(id);
             if !job.parked {
-                self.loaded.remove(job.size);
+                self.fresh.remove(&job.seq);
             }
         }
     }
 
-    /// What the jobs that wait to be recorded take up.
-    pub fn finished(&self) -> Budget {
-        Budget { rows: self.finished.len(), bytes: self.finished_bytes }
-    }
-
-    /// In the order in which they were read. Their memory is then freed, and reused, in order too, which spares most
-    /// of the cache misses that an event would cost.
-    pub fn take_finished(&mut self) -> Vec<usize> {
-        self.finished_bytes = 0;
-        self.finished.sort_unstable();
-        self.finished.drain(..).map(|(_, id)| id).collect()
-    }
-
-    /// Forgets a finished job. No read of the fast path that began before it was recorded may be under way: such a
-    /// read would miss that the job now holds its aggregate.
-    pub fn release(&mut self, id: usize) {
+    fn remove(&mut self, id: usize) -> Job {
         let job = self.jobs.remove(id);
         for delivery in &job.deliveries {
             self.outlets[delivery.destination].lines.leave(delivery.slot);
         }
         self.held[usize::from(job.parked)].remove(job.size);
-        if !job.parked {
-            self.fresh.remove(&job.seq);
-        }
+        job
     }
 }
 

@@ -21,6 +21,7 @@ use super::{
     backlog::{Backlog, Finding},
     board::Board,
     chores,
+    finished::Finished,
     intake::{Intake, READ, Reading},
     job::{Job, Topics},
     lease::{LEASE, Lease},
@@ -60,7 +61,7 @@ enum Done {
 }
 
 struct Recording {
-    jobs: Vec<usize>,
+    finished: Finished,
     settlement: Settlement,
     parks: bool,
 }
@@ -87,8 +88,8 @@ pub(super) struct Engine {
     /// Since when finished jobs have been waiting.
     gathering: Option<Instant>,
     recordings: usize,
-    /// Jobs that are done with, each with whether it must be read again. They wait for the read under way.
-    spent: Vec<(usize, bool)>,
+    /// Events that are done with, and the oldest of them if they must be read again. They wait for the read under way.
+    spent: Vec<(Finished, Option<i64>)>,
     tick_at: Instant,
 }
 
@@ -196,7 +197,7 @@ impl Engine {
             Done::Read(reading) => {
                 let rows = self.intake.finish(self.telemetry.trouble.note(READ_EVENTS, reading), now);
                 let count = rows.len();
-                if self.admit(rows, None) < count / 4 && count >= READ.rows / 2 {
+                if self.admit(rows, None) < count / 4 && count >= READ.rows / 3 {
                     self.yield_until = now + YIELD;
                 }
             }
@@ -215,7 +216,7 @@ impl Engine {
                 Some(()) => {
                     self.recordings -= 1;
                     self.backlog.recorded(recording.parks, now);
-                    self.spent.extend(recording.jobs.into_iter().map(|job| (job, false)));
+                    self.spent.push((recording.finished, None));
                 }
                 None => self.start_recording(recording, TICK / 2),
             },
@@ -266,8 +267,10 @@ impl Engine {
             return;
         }
         let gathered = *self.gathering.get_or_insert(now) + self.gather() <= now;
-        let is_end_of_burst = finished.rows >= FETCH && self.intake.is_caught_up() && self.board.loaded().rows == 0;
-        let enough = finished.rows >= READ.rows || finished.bytes >= READ.bytes / 2 || is_end_of_burst;
+        let is_end_of_burst = finished.rows >= FETCH && self.intake.is_caught_up() && self.board.held(false).rows == 0;
+        // Two at once contend for the ends of the history's indexes, so a second is worth starting only for more.
+        let reads = if self.recordings == 0 { 1 } else { 2 };
+        let enough = finished.rows >= reads * READ.rows || finished.bytes >= reads * READ.bytes / 2 || is_end_of_burst;
         if self.recordings == RECORDINGS || !(gathered || enough) {
             return;
         }
@@ -275,19 +278,22 @@ impl Engine {
 
         // Parking gets an event out of the way of others. When none will be read anyway, it can stay where it is.
         let not_reading = self.winding_down.is_some() || self.board.is_all_shut(now);
-        let mut jobs = self.board.take_finished();
-        let unread =
-            jobs.extract_if(.., |id| not_reading && !self.board.job(*id).parked && self.board.job(*id).is_untouched());
-        self.spent.extend(unread.map(|id| (id, true)));
+        let mut finished = self.board.take_finished();
+        let is_unread =
+            |id: &mut usize| not_reading && !self.board.job(*id).parked && self.board.job(*id).is_untouched();
+        let unread: Vec<_> = finished.troubled.extract_if(.., is_unread).collect();
+        if let Some(oldest) = unread.iter().map(|id| self.board.job(*id).seq).min() {
+            self.spent.push((Finished { troubled: unread, ..Finished::default() }, Some(oldest)));
+        }
 
         let Plan { store, names, retry, retention, .. } = &*self.plan;
-        let finished = || jobs.iter().map(|id| self.board.job(*id));
-        let (marks, outcomes) = outcomes(finished(), names, retry);
-        self.telemetry.recording(finished(), &outcomes);
-        let parks = !outcomes.is_empty() || marks.iter().any(|mark| mark.parked);
-        let settlement = store.settlement(self.id, marks, &outcomes, !retention.is_zero());
+        let troubled = || finished.troubled.iter().map(|id| self.board.job(*id));
+        let outcomes = outcomes(troubled(), names, retry);
+        self.telemetry.recording(troubled(), &outcomes);
+        let parks = !outcomes.is_empty() || !finished.unparked.is_empty();
+        let settlement = store.settlement(self.id, (&mut finished.marks, names), &outcomes, !retention.is_zero());
         self.recordings += 1;
-        self.start_recording(Recording { jobs, settlement, parks }, Duration::ZERO);
+        self.start_recording(Recording { finished, settlement, parks }, Duration::ZERO);
     }
 
     fn start_recording(&mut self, recording: Recording, delay: Duration) {
@@ -305,11 +311,11 @@ impl Engine {
         if self.intake.is_reading() && self.winding_down.is_none() {
             return;
         }
-        for (id, read_again) in self.spent.drain(..) {
-            if read_again {
-                self.intake.cursor.rewind(self.board.job(id).seq - 1);
+        for (events, read_again_from) in self.spent.drain(..) {
+            if let Some(oldest) = read_again_from {
+                self.intake.cursor.rewind(oldest - 1);
             }
-            self.board.release(id);
+            self.board.release(&events);
         }
     }
 

@@ -9,11 +9,14 @@ use crate::{
 };
 
 /// The most that one read brings.
-pub(super) const READ: Budget = Budget { rows: 2000, bytes: 4 << 20 };
+pub(super) const READ: Budget = Budget { rows: 3000, bytes: 4 << 20 };
 /// The most events that the fast path has in memory: enough to read and publish at once.
 const LOADED: Budget = Budget { rows: 2 * READ.rows, bytes: 2 * READ.bytes };
-/// The same with those that only wait for their marks, so that reading goes on while a commit waits for the disk.
-const WINDOW: Budget = Budget { rows: 4 * READ.rows, bytes: 4 * READ.bytes };
+/// The same where acknowledgements come late whatever the load, so that the rate is as many as may wait for one.
+const LOADED_WHEN_LATE: Budget = Budget { rows: 3 * READ.rows, bytes: 4 * READ.bytes };
+/// Reading pauses while more than this is delivered and waits for its marks. Such an event takes a few bytes, so the
+/// limit is for the duplicates that a crash makes, and for the time that one statement takes.
+const UNMARKED: Budget = Budget { rows: 3 * READ.rows, bytes: 2 * READ.bytes };
 
 /// Polls come this fast while events flow, and slow down in step with the silence.
 const FASTEST_POLL: Duration = Duration::from_millis(1);
@@ -82,12 +85,13 @@ impl Intake {
         board: &Board,
         now: Instant,
     ) -> Option<impl Future<Output = Result<Reading>> + use<>> {
-        self.afresh &= board.held(false).rows > 0;
-        let mut budget = room(WINDOW, board.held(false)).filter(|_| !self.afresh)?;
-        // Where acknowledgements come late whatever the load, the rate is as many as may wait for one.
-        if !board.awaits_slow_acknowledgements() {
-            budget = room(LOADED, board.loaded())?;
+        self.afresh &= board.has_fresh();
+        let unmarked = board.unmarked();
+        if self.afresh || unmarked.rows > UNMARKED.rows || unmarked.bytes > UNMARKED.bytes {
+            return None;
         }
+        let loaded = if board.awaits_slow_acknowledgements() { LOADED_WHEN_LATE } else { LOADED };
+        let mut budget = room(loaded, board.held(false))?;
         if self.caught_up {
             budget.rows = FETCH;
         }
@@ -156,9 +160,9 @@ impl Intake {
     }
 }
 
-/// The budget for a read, unless `window` is so full that it would hardly be worth one.
+/// The budget for a read, once `window` has room for a large one: each starts with cold caches, so few are cheaper.
 pub(super) fn room(window: Budget, held: Budget) -> Option<Budget> {
-    let rows = window.rows.saturating_sub(held.rows).min(READ.rows);
-    let bytes = window.bytes.saturating_sub(held.bytes).min(READ.bytes);
-    (rows >= READ.rows / 2 && bytes >= READ.bytes / 2).then_some(Budget { rows, bytes })
+    let free = window.less(held);
+    (free.rows >= READ.rows && free.bytes >= READ.bytes / 2)
+        .then(|| Budget { bytes: free.bytes.min(READ.bytes), ..READ })
 }

@@ -34,7 +34,7 @@ struct Line {
     first: Option<Ticket>,
     rest: VecDeque<Ticket>,
     under_way: u32,
-    /// Its deliveries whose outcome the database does not show yet.
+    /// Its deliveries that are unfinished, or that a read needs to know of and cannot yet.
     members: u32,
     /// One of them did not go. A read cannot tell that before it is recorded, so the line itself stops newcomers.
     blocked: bool,
@@ -110,7 +110,8 @@ impl Lines {
         line.first.take().into_iter().chain(std::mem::take(&mut line.rest))
     }
 
-    /// A delivery's outcome is in the database, and every read that could not see that has been dealt with.
+    /// A delivery went well on the fast path. Or its outcome is in the database, and every read that could not see
+    /// that has been dealt with.
     pub fn leave(&mut self, slot: Slot) {
         self.lines[slot.0].members -= 1;
         if self.lines[slot.0].members == 0 {

@@ -1,13 +1,14 @@
 //! The relay: it claims committed events, publishes them, and marks each once it is acknowledged.
 //!
 //! `engine` is the only part that waits. It asks the others, which are plain state and functions: `lease` (which
-//! lanes), `intake` and `backlog` (what to read), `board` (what to send), `outcomes` (what to record).
+//! lanes), `intake` and `backlog` (what to read), `board` (what to send), `finished` and `outcomes` (what to record).
 
 mod backlog;
 mod board;
 mod chores;
 mod cursor;
 mod engine;
+mod finished;
 mod gates;
 mod intake;
 mod job;

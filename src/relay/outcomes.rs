@@ -1,4 +1,4 @@
-//! From finished jobs to what the database is told.
+//! From jobs that did not go well to what the database is told.
 
 use std::time::Duration;
 
@@ -8,48 +8,23 @@ use super::{
 };
 use crate::{
     config::Retry,
-    store::{Kind, Mark, Outcome},
+    store::{Kind, Outcome},
 };
 
 /// How long a delivery waits when it alone cannot go, through no fault of its own.
 const LATER: Duration = Duration::from_secs(2);
 
-/// Marks for the jobs that went well, and outcomes for the rest.
 pub(super) fn outcomes<'a>(
     jobs: impl Iterator<Item = &'a Job>,
     names: &'a [String],
     retry: &Retry,
-) -> (Vec<Mark<'a>>, Vec<Outcome<'a>>) {
+) -> Vec<Outcome<'a>> {
     let name = |delivery: &Delivery| names.get(delivery.destination).map_or("", String::as_str);
-    let (mut marks, mut outcomes) = (Vec::<Mark>::new(), Vec::new());
-    for job in jobs {
-        let went_well = |verdict| match verdict {
-            Some(&Verdict::Acked) => true,
-            Some(&Verdict::Dropped(_)) => !job.parked,
-            _ => false,
-        };
-        if job.verdicts().all(went_well) {
-            let acked = job.deliveries.iter().filter(|delivery| delivery.verdict == Some(Verdict::Acked)).map(name);
-            let reason = job.verdicts().find_map(|verdict| match verdict {
-                Some(Verdict::Dropped(reason)) => Some(&**reason),
-                _ => None,
-            });
-            let event = (job.place, job.seq, job.id);
-            let is_alike = |mark: &&mut Mark| {
-                (mark.parked, mark.reason) == (job.parked, reason) && acked.clone().eq(mark.acked.iter().copied())
-            };
-            match marks.iter_mut().rfind(is_alike) {
-                Some(mark) => mark.events.push(event),
-                None => marks.push(Mark { parked: job.parked, acked: acked.collect(), reason, events: vec![event] }),
-            }
-        } else {
-            let opens = !job.parked || job.verdicts().any(|verdict| verdict == Some(&Verdict::Void));
-            outcomes.extend(
-                job.deliveries.iter().filter_map(|delivery| outcome(job, delivery, name(delivery), opens, retry)),
-            );
-        }
-    }
-    (marks, outcomes)
+    let of_job = |job: &'a Job| {
+        let opens = !job.parked || job.verdicts().any(|verdict| verdict == Some(&Verdict::Void));
+        job.deliveries.iter().filter_map(move |delivery| outcome(job, delivery, name(delivery), opens, retry))
+    };
+    jobs.flat_map(of_job).collect()
 }
 
 fn outcome<'a>(

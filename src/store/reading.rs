@@ -11,7 +11,7 @@ use crate::{Result, db::literal};
 pub(crate) const FETCH: usize = 250;
 
 /// How much one read may bring. It stops at the row that reaches either bound.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Budget {
     pub rows: usize,
     pub bytes: usize,
@@ -24,6 +24,10 @@ impl Budget {
 
     pub fn remove(&mut self, size: usize) {
         (self.rows, self.bytes) = (self.rows - 1, self.bytes - size);
+    }
+
+    pub fn less(self, other: Self) -> Self {
+        Self { rows: self.rows.saturating_sub(other.rows), bytes: self.bytes.saturating_sub(other.bytes) }
     }
 
     /// Whether `rows` used it up, so that there may be more.

@@ -1,6 +1,9 @@
 //! Recording what became of events.
 
+use std::sync::Arc;
+
 use serde::Serialize;
+use smallvec::SmallVec;
 use uuid::{Uuid, fmt::Simple};
 
 use super::{Place, Store, joined, multirange};
@@ -11,13 +14,13 @@ use crate::{
 
 /// Events that a relay is done with, all in the same way.
 #[derive(Debug)]
-pub(crate) struct Mark<'a> {
+pub(crate) struct Mark {
     /// Whether they come from the slow path, where other destinations may still lack them.
     pub parked: bool,
-    /// The destinations that acknowledged them. With none, they are DISCARDED.
-    pub acked: Vec<&'a str>,
+    /// The positions of the destinations that acknowledged them. With none, they are DISCARDED.
+    pub acked: SmallVec<[usize; 2]>,
     /// Why a destination, or all, did not take them.
-    pub reason: Option<&'a str>,
+    pub reason: Option<Arc<str>>,
     /// Their places, sequence numbers and IDs.
     pub events: Vec<(Place, i64, Uuid)>,
 }
@@ -63,7 +66,7 @@ impl Store {
     pub(crate) fn settlement(
         &self,
         relay: Uuid,
-        mut marks: Vec<Mark<'_>>,
+        (marks, names): (&mut [Mark], &[String]),
         outcomes: &[Outcome<'_>],
         keep: bool,
     ) -> Settlement {
@@ -75,7 +78,7 @@ impl Store {
             let report = json_literal(&outcomes);
             sql += &format!(r#"SELECT "{schema}".settle('{relay}', {report}, {keep});"#);
         }
-        for Mark { parked, acked, reason, mut events } in marks {
+        for Mark { parked, acked, reason, events } in marks {
             events.sort_unstable_by_key(|&(_, seq, _)| seq);
             let seqs = multirange(events.iter().map(|&(_, seq, _)| seq));
             events.sort_unstable_by_key(|&(place, ..)| place);
@@ -84,9 +87,9 @@ impl Store {
             events.iter().for_each(|(.., id)| ids += id.simple().encode_lower(&mut Uuid::encode_buffer()));
             let acked = match acked.as_slice() {
                 [] => "NULL".to_owned(),
-                names => format!("ARRAY[{}]", joined(names.iter().map(|name| literal(name)))),
+                takers => format!("ARRAY[{}]", joined(takers.iter().map(|&taker| literal(&names[taker])))),
             };
-            let reason = reason.map_or("NULL".to_owned(), literal);
+            let reason = reason.as_deref().map_or("NULL".to_owned(), literal);
             sql += &format!(
                 r#"SELECT "{schema}".mark('{{{places}}}', decode('{ids}', 'hex'), {seqs}, {parked}, {acked}, {reason}, {keep});"#
             );

@@ -61,11 +61,18 @@ proptest! {
                 }
                 let shared = matches!(answer, Answer::Suspect(_)) && !alone;
                 board.answer(ticket, answer, now);
-                prop_assert_eq!(board.job(ticket.job).deliveries[ticket.delivery].verdict.is_none(), shared);
+                let undecided = board.jobs.get(ticket.job).is_some_and(|job| job.deliveries[ticket.delivery].verdict.is_none());
+                prop_assert_eq!(undecided, shared);
             }
         }
 
-        board.take_finished().into_iter().for_each(|id| board.release(id));
-        prop_assert_eq!((board.len(), board.held(false).rows, board.loaded().rows, board.fresh.len()), (0, 0, 0, 0));
+        let finished = board.take_finished();
+        let marked: Vec<_> = finished.delivered_seqs().collect();
+        let is_acked_everywhere = |seq: &i64| unacked.values().all(|seqs| !seqs.contains(seq));
+        prop_assert!(marked.iter().all(is_acked_everywhere));
+        prop_assert_eq!(marked.len(), (1..=admitted).filter(is_acked_everywhere).count());
+        prop_assert_eq!(marked.len() + finished.troubled.len(), admitted as usize);
+        board.release(&finished);
+        prop_assert_eq!((board.len(), board.held(false).rows, board.unmarked().bytes, board.fresh.len()), (0, 0, 0, 0));
     }
 }
