@@ -1,9 +1,10 @@
 //! Order. At each destination the deliveries of an aggregate stand in a line, and none overtakes one that may
 //! still fail.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, hash::BuildHasher};
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use slab::Slab;
 
 use crate::broker::Ticket;
@@ -43,8 +44,9 @@ struct Line {
 #[derive(Default)]
 pub(super) struct Lines {
     lines: Slab<Line>,
-    /// By key: the fast path's, and the parked ones.
-    slots: [HashMap<i64, Slot>; 2],
+    /// Holds no IDs, so that it is small enough to stay in the cache.
+    slots: HashTable<u32>,
+    hasher: RandomState,
     /// The lines that have deliveries waiting and none under way, by [`Turn`].
     ready: [VecDeque<Slot>; 2],
 }
@@ -54,8 +56,13 @@ impl Lines {
     /// otherwise it blocks the line. Returns the line, and whether it queued.
     pub fn join(&mut self, id: LineId, ticket: Ticket, sendable: bool, longest: usize) -> (Slot, bool) {
         let empty = || Line { id, first: None, rest: VecDeque::new(), under_way: 0, members: 0, blocked: false };
-        let slots = &mut self.slots[usize::from(id.parked)];
-        let slot = *slots.entry(id.key).or_insert_with(|| Slot(self.lines.insert(empty())));
+        let id_at = |slot: &u32| self.lines[*slot as usize].id;
+        let entry = self.slots.entry(
+            self.hasher.hash_one(id),
+            |slot| id_at(slot) == id,
+            |slot| self.hasher.hash_one(id_at(slot)),
+        );
+        let slot = Slot(*entry.or_insert_with(|| self.lines.insert(empty()) as u32).get() as usize);
         let line = &mut self.lines[slot.0];
         line.members += 1;
         line.blocked |= !sendable || line.rest.len() + 1 >= longest;
@@ -115,12 +122,12 @@ impl Lines {
     pub fn leave(&mut self, slot: Slot) {
         self.lines[slot.0].members -= 1;
         if self.lines[slot.0].members == 0 {
-            let LineId { key, parked } = self.lines.remove(slot.0).id;
-            self.slots[usize::from(parked)].remove(&key);
+            let hash = self.hasher.hash_one(self.lines.remove(slot.0).id);
+            let _ = self.slots.find_entry(hash, |&found| found as usize == slot.0).map(|entry| entry.remove());
         }
     }
 
     pub fn parked_keys(&self) -> Vec<i64> {
-        self.slots[1].keys().copied().collect()
+        self.lines.iter().filter(|(_, line)| line.id.parked).map(|(_, line)| line.id.key).collect()
     }
 }
