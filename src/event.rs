@@ -1,4 +1,4 @@
-//! The event, as the relay reads it and as consumers decode it.
+//! The event, as handlers get it and as consumers decode it.
 
 use std::fmt;
 
@@ -34,7 +34,7 @@ pub struct Event {
 impl Event {
     /// The value of one of the event's own headers, such as `traceparent`.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
+        self.view().header(name)
     }
 }
 

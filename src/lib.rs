@@ -16,6 +16,7 @@ mod event;
 #[cfg(feature = "cli")]
 mod http;
 pub mod inbox;
+mod packed;
 pub mod relay;
 pub mod report;
 pub mod routing;

@@ -10,6 +10,7 @@ use globset::{Glob, GlobMatcher};
 
 use crate::{
     Error, Event, Result, config,
+    packed::EventView,
     wire::{Envelope, Format, Key},
 };
 
@@ -128,17 +129,17 @@ impl Route {
     /// The topic of `event`.
     pub fn topic(&self, event: &Event) -> String {
         let mut topic = String::new();
-        self.write_topic(event, &mut topic);
+        self.write_topic(event.view(), &mut topic);
         topic
     }
 
     /// The same, appended to `topic`.
-    pub(crate) fn write_topic(&self, event: &Event, topic: &mut String) {
+    pub(crate) fn write_topic(&self, event: EventView<'_>, topic: &mut String) {
         for part in &self.topic {
             match part {
                 Part::Text(text) => topic.push_str(text),
-                Part::AggregateType => topic.push_str(&event.aggregate_type),
-                Part::EventType => topic.push_str(&event.event_type),
+                Part::AggregateType => topic.push_str(event.aggregate_type),
+                Part::EventType => topic.push_str(event.event_type),
                 Part::SchemaVersion => drop(write!(topic, "{}", event.schema_version)),
             }
         }

@@ -8,7 +8,7 @@ use std::sync::{
 
 use tokio::sync::{Notify, mpsc::UnboundedSender};
 
-use crate::{Event, wire::Envelope};
+use crate::{packed::PackedEvent, wire::Envelope};
 
 /// A cause and its remedy. It never holds a payload or a credential.
 pub(crate) type Reason = Arc<str>;
@@ -22,7 +22,7 @@ pub(crate) struct Ticket {
 
 pub(crate) struct Message {
     pub ticket: Ticket,
-    pub event: Arc<Event>,
+    pub event: Arc<PackedEvent>,
     pub topic: Arc<str>,
     pub envelope: Arc<Envelope>,
     /// It must be sent so that a failure can be nobody else's. Such a message is the only one in its batch.

@@ -32,7 +32,8 @@ impl Publisher for Handler {
 
     async fn publish(&self, batch: &Arc<Batch>) -> Result<()> {
         for (index, message) in batch.messages.iter().enumerate() {
-            let call = AssertUnwindSafe(async { (self.0)(message.event.clone()).await }).catch_unwind();
+            let call =
+                AssertUnwindSafe(async { (self.0)(message.event.view().to_event().into()).await }).catch_unwind();
             let failure = match timeout(DEADLINE, call).await {
                 Ok(Ok(Ok(()))) => None,
                 Ok(Ok(Err(error))) => Some(format!("the handler failed: {:.LONGEST_REASON$}", format!("{error:#}"))),

@@ -8,8 +8,8 @@ use uuid::Uuid;
 
 use super::lines::{LineId, Slot};
 use crate::{
-    Event,
     broker::Reason,
+    packed::PackedEvent,
     routing::{Route, Router},
     store::{Place, Row},
 };
@@ -20,7 +20,7 @@ const LANE_BITS: i64 = -1 << 58;
 const LONGEST_TOPIC: usize = 1024;
 
 pub(super) struct Job {
-    pub event: Arc<Event>,
+    pub event: Arc<PackedEvent>,
     pub place: Place,
     pub id: Uuid,
     pub seq: i64,
@@ -88,7 +88,8 @@ impl Job {
     /// tried come with their verdict.
     pub fn new(mut row: Row, parked_at: Option<usize>, router: &Router, names: &[String], topics: &mut Topics) -> Self {
         let unrouted = names.len();
-        let route = router.route(&row.event.event_type);
+        let event = row.event.view();
+        let route = router.route(event.event_type);
         let parked = row.parked.take();
         // An event outside the order of its aggregate gets a line to itself, in its aggregate's lane.
         // It keeps the line that it is parked in, even if its aggregate has been edited since.
@@ -108,7 +109,7 @@ impl Job {
         let mut deliveries = SmallVec::new();
         let topic = &mut topics.draft;
         topic.clear();
-        route.inspect(|route| route.write_topic(&row.event, topic));
+        route.inspect(|route| route.write_topic(event, topic));
         match (parked_at.zip(parked.as_ref()), route) {
             (Some((destination, parked)), _) if destination != unrouted => {
                 // It was promised to this destination, even if the routes no longer lead there.
@@ -118,7 +119,7 @@ impl Job {
                 deliveries.push(delivery(destination, parked.line, None));
             }
             (_, None) => {
-                let event_type = format!("{:.200}", row.event.event_type);
+                let event_type = format!("{:.200}", event.event_type);
                 let reason =
                     format!("no route matches the event type `{event_type}`; add one, with `to = []` to drop it");
                 deliveries.push(delivery(unrouted, own_line, Some(Verdict::Rejected(reason.into()))));

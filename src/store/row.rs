@@ -4,15 +4,15 @@ use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 
 use jiff::Timestamp;
 use serde_json::value::RawValue;
-use sqlx::{Row as _, ValueRef, error::BoxDynError, postgres::PgRow};
+use sqlx::{Row as _, error::BoxDynError, postgres::PgRow};
 use uuid::Uuid;
 
-use crate::Event;
+use crate::packed::{Names, PackedEvent};
 
 /// An event with what the relay needs to know about it.
 #[derive(Default)]
 pub(crate) struct Row {
-    pub event: Arc<Event>,
+    pub event: Arc<PackedEvent>,
     pub place: Place,
     pub id: Uuid,
     pub seq: i64,
@@ -84,14 +84,10 @@ impl Row {
         };
         let (seq, id) = (columns.parse(1)?, text(2)?);
         Ok(Self {
-            event: Arc::new(Event {
-                id: id.into(),
-                event_type: text(5)?.into(),
-                aggregate_type: text(6)?.into(),
-                aggregate_id: text(7)?.into(),
+            event: Arc::new(PackedEvent {
+                names: Names::new(id, text(5)?, text(6)?, text(7)?, optional(9)?.unwrap_or(default_type)),
                 schema_version: columns.parse(8)?,
-                sequence: Some(seq),
-                content_type: optional(9)?.unwrap_or(default_type).into(),
+                sequence: seq,
                 created_at,
                 headers: headers.unwrap_or_default(),
                 payload,
@@ -118,9 +114,10 @@ impl<'a, const N: usize> Columns<'a, N> {
     fn of(row: &'a PgRow) -> sqlx::Result<Self> {
         let mut columns = [None; N];
         for (index, column) in columns.iter_mut().enumerate() {
-            let value = row.try_get_raw(index)?;
-            if !value.is_null() {
-                *column = value.as_bytes().ok();
+            // By reference: moving the value out costs more than all else here.
+            match row.try_get_raw(index) {
+                Ok(ref value) => *column = value.as_bytes().ok(),
+                Err(error) => return Err(error),
             }
         }
         Ok(Self(columns))

@@ -55,7 +55,7 @@ impl Kafka {
         };
         // A request carries one partition, and the client starts sending at once: grouped, the records make a few
         // full requests in place of many small ones.
-        let place = |index: usize| (partition_of(&batch.messages[index].event.aggregate_id, partitions), index);
+        let place = |index: usize| (partition_of(batch.messages[index].event.view().aggregate_id, partitions), index);
         let mut places: Vec<_> = indexes.into_iter().map(place).collect();
         places.sort_unstable();
         for (partition, index) in places {
@@ -124,15 +124,16 @@ fn partition_of(key: &str, partitions: usize) -> i32 {
 
 fn record(message: &Message, receipt: Receipt) -> BaseRecord<'_, str, [u8], Box<Receipt>> {
     let Message { event, envelope, topic, .. } = message;
+    let event = event.view();
     let mut headers = Some(OwnedHeaders::new_with_capacity(8 + event.headers.len()));
-    envelope.headers(event, Transport::Kafka, |key, value| {
+    envelope.headers_of(event, Transport::Kafka, |key, value| {
         headers = headers.take().map(|headers| headers.insert(Header { key, value: Some(value) }));
     });
     BaseRecord {
         topic,
         partition: Some(receipt.partition),
-        payload: event.payload.as_deref(),
-        key: Some(envelope.key(event)),
+        payload: event.payload,
+        key: Some(envelope.key_of(event)),
         // The client's clock, because a broker may refuse a record that is dated too far from its own.
         timestamp: None,
         headers,

@@ -20,8 +20,9 @@ const PER_HEADER: usize = 6;
 /// The routing key and the properties, or why the message can never be sent. `frame_max` is 0 for no limit.
 pub(super) fn encode(message: &Message, frame_max: usize) -> Result<(ShortString, BasicProperties), Reason> {
     let Message { event, envelope, topic, .. } = message;
+    let event = event.view();
     let (mut headers, mut size, mut fault) = (FieldTable::default(), OTHER_PROPERTIES, None);
-    envelope.headers(event, Transport::Amqp, |name, value| {
+    envelope.headers_of(event, Transport::Amqp, |name, value| {
         size += name.len() + value.len() + PER_HEADER;
         match short(name, "a header's name") {
             Ok(_) if matches!(name, "CC" | "BCC") => {
@@ -45,9 +46,9 @@ pub(super) fn encode(message: &Message, frame_max: usize) -> Result<(ShortString
     }
     let properties = BasicProperties::default()
         .with_delivery_mode(PERSISTENT)
-        .with_message_id(short(&event.id, "its ID")?)
-        .with_type(short(&event.event_type, "its event type")?)
-        .with_content_type(short(&event.content_type, "its content type")?)
+        .with_message_id(short(event.id, "its ID")?)
+        .with_type(short(event.event_type, "its event type")?)
+        .with_content_type(short(event.content_type, "its content type")?)
         .with_timestamp(event.created_at.unwrap_or_default().as_second().try_into().unwrap_or(0))
         .with_headers(headers);
     Ok((short(topic, "its routing key")?, properties))

@@ -123,7 +123,7 @@ impl RabbitMq {
                 confirms.iter().filter_map(|(index, confirm)| Some((*index, confirm.as_ref().ok()?)))
             {
                 let message = &batch.messages[index];
-                batch.answer(index, self.judge(confirm, returned.contains(&*message.event.id), &message.topic));
+                batch.answer(index, self.judge(confirm, returned.contains(message.event.view().id), &message.topic));
             }
         }
         let Some(failure) = failure else {

@@ -147,11 +147,11 @@ async fn append(
     }
     let (mut sent, mut cut_off) = (Vec::with_capacity(indexes.len()), Vec::new());
     for &index in indexes {
-        let Message { event, .. } = &batch.messages[index];
-        let aggregate = (&event.aggregate_type, &event.aggregate_id);
+        let event = batch.messages[index].event.view();
+        let aggregate = (event.aggregate_type, event.aggregate_id);
         if cut_off.contains(&aggregate) {
             batch.answer(index, Answer::Later("an earlier event of its aggregate was refused".into()));
-        } else if event.payload.as_ref().is_some_and(|payload| payload.len() > primary.longest_value) {
+        } else if event.payload.is_some_and(|payload| payload.len() > primary.longest_value) {
             let reason =
                 "its payload is longer than Redis's proto-max-bulk-len; raise that and replay it, or discard it";
             batch.answer(index, Answer::Rejected(reason.into()));
@@ -193,14 +193,14 @@ fn pass_on(replies: Vec<Value>, stream: &str, mut answer: impl FnMut(usize, Answ
 }
 
 fn xadd(Message { event, envelope, topic, .. }: &Message, max_len: Option<NonZeroU64>) -> Cmd {
-    let payload = event.payload.as_deref();
+    let (event, payload) = (event.view(), event.payload.as_deref());
     let mut command = Cmd::with_capacity(24 + 2 * event.headers.len(), 512 + payload.map_or(0, <[u8]>::len));
     command.arg("XADD").arg(&**topic);
     if let Some(max_len) = max_len {
         command.arg("MAXLEN").arg("~").arg(max_len);
     }
-    command.arg("*").arg("key").arg(envelope.key(event));
-    envelope.headers(event, Transport::Redis, |name, value| {
+    command.arg("*").arg("key").arg(envelope.key_of(event));
+    envelope.headers_of(event, Transport::Redis, |name, value| {
         command.arg(name).arg(value);
     });
     if let Some(payload) = payload {

@@ -3,7 +3,12 @@ use std::{collections::HashMap, time::Duration};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::{Event, config::Route, routing::Router, store::Row};
+use crate::{
+    config::Route,
+    packed::{Names, PackedEvent},
+    routing::Router,
+    store::Row,
+};
 
 fn answers() -> impl Strategy<Value = Answer> {
     prop_oneof![
@@ -38,7 +43,7 @@ proptest! {
             now += Duration::from_millis(30);
             if aggregate < 4 {
                 admitted += 1;
-                let event = Event { aggregate_id: aggregate.to_string(), ..Event::default() };
+                let event = PackedEvent { names: Names::new("", "", "", &aggregate.to_string(), ""), ..PackedEvent::default() };
                 (0..2).for_each(|at| unacked.entry((at, aggregate.to_string())).or_default().push(admitted));
                 let row = Row { event: event.into(), seq: admitted, aggregate_key: aggregate, ..Row::default() };
                 board.admit(Job::new(row, None, &router, &names, &mut Default::default()));
@@ -47,7 +52,7 @@ proptest! {
                 while let Some(batch) = board.next_batch(destination, false, now) {
                     prop_assert!(batch.len() == 1 || batch.iter().all(|message| !message.alone));
                     for message in batch {
-                        let oldest = unacked[&(destination, message.event.aggregate_id.clone())][0];
+                        let oldest = unacked[&(destination, message.event.view().aggregate_id.to_owned())][0];
                         prop_assert_eq!(board.job(message.ticket.job).seq, oldest);
                         under_way.push((destination, message));
                     }
@@ -57,7 +62,7 @@ proptest! {
             if aggregate >= 2 && !under_way.is_empty() {
                 let (destination, Message { ticket, event, alone, .. }) = under_way.swap_remove(pick % under_way.len());
                 if answer == Answer::Acked {
-                    unacked.get_mut(&(destination, event.aggregate_id.clone())).unwrap().remove(0);
+                    unacked.get_mut(&(destination, event.view().aggregate_id.to_owned())).unwrap().remove(0);
                 }
                 let shared = matches!(answer, Answer::Suspect(_)) && !alone;
                 board.answer(ticket, answer, now);
