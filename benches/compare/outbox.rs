@@ -60,7 +60,10 @@ impl Outbox {
             database.vacuum().await?;
             database.keep_as(&name).await?;
         }
-        Database::copy_of(&name).await
+        let mut copy = Database::copy_of(&name).await?;
+        // The rivals' tables are loaded in place, which leaves them in the server's buffers. This read does the same.
+        copy.count("payload IS NOT NULL").await?;
+        Ok(copy)
     }
 
     /// The one database that is too large to copy, as the last case left it.
