@@ -17,8 +17,6 @@ use crate::{
 };
 
 const WINDOW: Budget = Budget { rows: 3 * READ.rows, bytes: 2 * READ.bytes };
-/// A read that brings this many lines has probably left others behind. Large events fill a read with few.
-const SATURATING_LINES: usize = 125;
 const POLL: Duration = Duration::from_millis(250);
 /// The slow path is only polled this often when nothing has been parked for a while.
 const IDLE_POLL: Duration = Duration::from_secs(1);
@@ -131,7 +129,7 @@ impl Backlog {
             }
             Finding::Rows { destination, topic, rows } => {
                 let lines = 1 + rows.windows(2).filter(|pair| pair[0].aggregate_key != pair[1].aggregate_key).count();
-                self.saturated = lines >= SATURATING_LINES;
+                self.saturated = lines >= READ.rows / 16;
                 if self.saturated {
                     self.due.push_back((destination, topic));
                 }

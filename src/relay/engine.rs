@@ -197,7 +197,7 @@ impl Engine {
             Done::Read(reading) => {
                 let rows = self.intake.finish(self.telemetry.trouble.note(READ_EVENTS, reading), now);
                 let count = rows.len();
-                if self.admit(rows, None) < count / 4 && count >= READ.rows / 3 {
+                if self.admit(rows, None) < count / 4 && count >= READ.rows / 2 {
                     self.yield_until = now + YIELD;
                 }
             }
@@ -269,7 +269,7 @@ impl Engine {
         let gathered = *self.gathering.get_or_insert(now) + self.gather() <= now;
         let is_end_of_burst = finished.rows >= FETCH && self.intake.is_caught_up() && self.board.held(false).rows == 0;
         // Two at once contend for the ends of the history's indexes, so a second is worth starting only for more.
-        let reads = if self.recordings == 0 { 1 } else { 2 };
+        let reads = if self.recordings == 0 { 1 } else { 3 };
         let enough = finished.rows >= reads * READ.rows || finished.bytes >= reads * READ.bytes / 2 || is_end_of_burst;
         if self.recordings == RECORDINGS || !(gathered || enough) {
             return;

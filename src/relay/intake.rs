@@ -9,14 +9,15 @@ use crate::{
 };
 
 /// The most that one read brings.
-pub(super) const READ: Budget = Budget { rows: 3000, bytes: 4 << 20 };
-/// The most events that the fast path has in memory: enough to read and publish at once.
-const LOADED: Budget = Budget { rows: 2 * READ.rows, bytes: 2 * READ.bytes };
+pub(super) const READ: Budget = Budget { rows: 2000, bytes: 4 << 20 };
+/// The most events that the fast path has in memory: enough to read and publish at once. More would drain a
+/// little faster, but each that is under way takes about 3 KB in Kafka's client.
+const LOADED: Budget = Budget { rows: 5000, bytes: 2 * READ.bytes };
 /// The same where acknowledgements come late whatever the load, so that the rate is as many as may wait for one.
-const LOADED_WHEN_LATE: Budget = Budget { rows: 3 * READ.rows, bytes: 4 * READ.bytes };
+const LOADED_WHEN_LATE: Budget = Budget { rows: 9000, bytes: 4 * READ.bytes };
 /// Reading pauses while more than this is delivered and waits for its marks. Such an event takes a few bytes, so the
 /// limit is for the duplicates that a crash makes, and for the time that one statement takes.
-const UNMARKED: Budget = Budget { rows: 3 * READ.rows, bytes: 2 * READ.bytes };
+const UNMARKED: Budget = Budget { rows: 9000, bytes: 2 * READ.bytes };
 
 /// Polls come this fast while events flow, and slow down in step with the silence.
 const FASTEST_POLL: Duration = Duration::from_millis(1);
