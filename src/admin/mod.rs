@@ -108,6 +108,6 @@ fn nullable(text: Option<&str>) -> String {
 }
 
 /// Numbers or UUIDs as an array constant.
-fn array(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+fn array(items: impl IntoIterator<Item = impl fmt::Display> + Clone) -> String {
     format!("'{{{}}}'", crate::store::joined(items))
 }

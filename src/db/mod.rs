@@ -9,7 +9,7 @@ pub mod grants;
 pub mod migrate;
 mod schema;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub use connect::connect_options;
 use deadpool::managed::{self, Metrics, Object, Pool, PoolError, QueueMode, RecycleError, RecycleResult};
@@ -66,10 +66,11 @@ impl Database {
 
     /// Like [`call`](Self::call), with each row decoded as it arrives, so that the raw rows are never all in memory.
     pub(crate) async fn fetch<T: Send>(&self, sql: &str, decode: fn(PgRow) -> sqlx::Result<T>) -> Result<Vec<T>> {
-        let sql = format!(
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {}; {sql}",
-            self.deadline.as_millis()
-        );
+        let millis = self.deadline.as_millis();
+        let settings =
+            format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {millis}; ");
+        // sqlx would copy a borrowed text, and a mark's is long.
+        let sql = Arc::new(settings + sql);
         let mut connection = Lent(Some(self.pool.get().await.map_err(|error| match error {
             PoolError::Backend(error) => error,
             other => Error::Failed(other.to_string()),
@@ -101,9 +102,9 @@ impl Database {
 struct Lent(Option<Object<Connector>>);
 
 impl Lent {
-    async fn run<T: Send>(&mut self, sql: &str, decode: fn(PgRow) -> sqlx::Result<T>) -> Result<Vec<T>> {
+    async fn run<T: Send>(&mut self, sql: &Arc<String>, decode: fn(PgRow) -> sqlx::Result<T>) -> Result<Vec<T>> {
         while let Some(connection) = &mut self.0 {
-            let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch(&mut **connection);
+            let rows = sqlx::raw_sql(AssertSqlSafe(sql.clone())).fetch(&mut **connection);
             match rows.map(|row| row.and_then(decode)).try_collect().await {
                 Ok(rows) => {
                     self.0 = None;

@@ -6,6 +6,8 @@ mod row;
 mod settling;
 mod upkeep;
 
+use std::fmt::{self, Display};
+
 pub(crate) use lanes::{Beat, LANE_COUNT, Lanes};
 pub(crate) use reading::{Budget, FETCH, Horizon};
 pub(crate) use row::{Place, Row};
@@ -49,14 +51,13 @@ impl Store {
 }
 
 /// Items as the inside of an array or multirange constant.
-pub(crate) fn joined(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
-    use std::fmt::Write;
-    let mut text = String::new();
-    for item in items {
-        let _ = write!(text, "{item},");
-    }
-    text.pop();
-    text
+pub(crate) fn joined(items: impl IntoIterator<Item = impl Display> + Clone) -> impl Display {
+    fmt::from_fn(move |f| {
+        items.clone().into_iter().enumerate().try_for_each(|(at, item)| {
+            f.write_str(if at == 0 { "" } else { "," })?;
+            item.fmt(f)
+        })
+    })
 }
 
 /// Rising numbers as an `int8multirange` constant, which is short because they mostly come in runs.

@@ -1,16 +1,22 @@
 //! Recording what became of events.
 
-use std::sync::Arc;
+use std::{
+    fmt::{self, Write},
+    sync::Arc,
+};
 
 use serde::Serialize;
 use smallvec::SmallVec;
-use uuid::{Uuid, fmt::Simple};
+use uuid::Uuid;
 
 use super::{Place, Store, joined, multirange};
 use crate::{
     Result,
     db::{json_literal, literal},
 };
+
+/// About how long an event's place and ID are as text.
+const TEXT_PER_EVENT: usize = 48;
 
 /// Events that a relay is done with, all in the same way.
 #[derive(Debug)]
@@ -83,14 +89,16 @@ impl Store {
             let seqs = multirange(events.iter().map(|&(_, seq, _)| seq));
             events.sort_unstable_by_key(|&(place, ..)| place);
             let places = joined(events.iter().map(|(place, ..)| place));
-            let mut ids = String::with_capacity(events.len() * Simple::LENGTH);
-            events.iter().for_each(|(.., id)| ids += id.simple().encode_lower(&mut Uuid::encode_buffer()));
+            let ids = fmt::from_fn(|f| events.iter().try_for_each(|(.., id)| write!(f, "{}", id.simple())));
             let acked = match acked.as_slice() {
                 [] => "NULL".to_owned(),
                 takers => format!("ARRAY[{}]", joined(takers.iter().map(|&taker| literal(&names[taker])))),
             };
             let reason = reason.as_deref().map_or("NULL".to_owned(), literal);
-            sql += &format!(
+            // Written in place: with thousands of events, each copy would show in the relay's peak memory.
+            sql.reserve(seqs.len() + events.len() * TEXT_PER_EVENT);
+            let _ = write!(
+                sql,
                 r#"SELECT "{schema}".mark('{{{places}}}', decode('{ids}', 'hex'), {seqs}, {parked}, {acked}, {reason}, {keep});"#
             );
         }
