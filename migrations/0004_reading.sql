@@ -6,21 +6,23 @@
 -- Each row is the event's ctid, its outbox.job, and then:
 --   from the fast path   the destinations at which an earlier event of its aggregate is parked
 --   from the slow path   its delivery's line, attempts and topic
+-- A ctid or a time goes as the bytes of its binary form, which are much cheaper to write and to read than its text.
 -- Relays take columns by position, so a later schema adds any at the very end of a row, and none to outbox.job.
 
 -- An event as a relay loads it. One that is too large comes without its bulk. It is inlined into its callers.
 CREATE FUNCTION outbox.job(e outbox.events_pending) RETURNS TABLE (
     seq bigint, id uuid, aggregate_key bigint, size integer, event_type text, aggregate_type text, aggregate_id text,
-    schema_version integer, content_type text, created_at timestamptz, deliver_at timestamptz, headers jsonb, payload json,
-    payload_hex text, too_large text, only_to text, not_to text
+    schema_version integer, content_type text, created_at bytea, deliver_at bytea, headers jsonb, payload json,
+    payload_bytes bytea, too_large text, only_to text, not_to text
 ) LANGUAGE sql STABLE AS $$
     SELECT e.seq, e.id, e.aggregate_key, e.size,
            CASE WHEN e.too_large IS NULL THEN e.event_type ELSE left(e.event_type, 255) END,
            CASE WHEN e.too_large IS NULL THEN e.aggregate_type ELSE left(e.aggregate_type, 255) END,
            CASE WHEN e.too_large IS NULL THEN e.aggregate_id ELSE '' END,
-           e.schema_version, CASE WHEN e.too_large IS NULL THEN e.content_type END, e.created_at, e.deliver_at,
+           e.schema_version, CASE WHEN e.too_large IS NULL THEN e.content_type END,
+           timestamptz_send(e.created_at), timestamptz_send(e.deliver_at),
            CASE WHEN e.too_large IS NULL THEN e.headers END, CASE WHEN e.too_large IS NULL THEN e.payload END,
-           CASE WHEN e.too_large IS NULL THEN encode(e.payload_bytes, 'hex') END,
+           CASE WHEN e.too_large IS NULL THEN e.payload_bytes END,
            e.too_large, e.only_to, array_to_string(e.not_to, ',')
 $$;
 
@@ -60,7 +62,7 @@ BEGIN
     END IF;
 
     OPEN jobs NO SCROLL FOR
-    SELECT e.ctid, job.*,
+    SELECT tidsend(e.ctid), job.*,
            -- In the same snapshot as the events, and never cached: anyone may change a hold at any moment.
            CASE WHEN (SELECT true FROM outbox.holds h WHERE h.line BETWEEN low AND high ORDER BY h.line LIMIT 1) THEN
                (SELECT string_agg(h.destination COLLATE "default", ',') FROM outbox.holds h WHERE h.line = e.aggregate_key AND h.seq < e.seq)
@@ -216,7 +218,7 @@ BEGIN
     END IF;
 
     OPEN jobs NO SCROLL FOR
-    SELECT e.ctid, job.*, d.line, d.attempts, d.topic
+    SELECT tidsend(e.ctid), job.*, d.line, d.attempts, d.topic
     FROM (
         SELECT d.line, d.seq, d.attempts, d.topic, e.ctid AS place,
                sum(e.size) OVER (ORDER BY d.seq ROWS UNBOUNDED PRECEDING) - e.size AS bytes_before

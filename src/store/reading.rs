@@ -101,5 +101,5 @@ impl Store {
 /// Statements for all the rows, of which there are at `most` so many, of the cursor that the call `opener` opens.
 fn fetch_all(opener: &str, most: usize) -> String {
     let fetches = format!("FETCH {FETCH} FROM jobs;").repeat(most.saturating_sub(1) / FETCH);
-    format!("SELECT {opener}; {fetches} FETCH ALL FROM jobs")
+    format!("SET LOCAL bytea_output = hex; SELECT {opener}; {fetches} FETCH ALL FROM jobs")
 }

@@ -1,13 +1,19 @@
 //! A row of the cursor that a read opens, decoded.
 
-use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use jiff::Timestamp;
+use atoi::{FromRadix10SignedChecked, FromRadix16Checked, atoi};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::value::RawValue;
 use sqlx::{Row as _, error::BoxDynError, postgres::PgRow};
 use uuid::Uuid;
 
 use crate::packed::{Names, PackedEvent};
+
+/// Where PostgreSQL counts its microseconds from: the start of the year 2000.
+const DATABASE_EPOCH: Timestamp = Timestamp::constant(946_684_800, 0);
+/// The start of the year 1. RFC 3339 has no way to write BC.
+const EARLIEST_TIME: Timestamp = Timestamp::constant(-62_135_596_800, 0);
 
 /// An event with what the relay needs to know about it.
 #[derive(Default)]
@@ -30,12 +36,9 @@ pub(crate) struct Row {
     pub parked: Option<Parked>,
 }
 
-/// Where in its table a row was when it was read: its `ctid`.
+/// Where in its table a row was when it was read: its `ctid`, which is a page and then 16 bits of item.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
-    page: u32,
-    item: u16,
-}
+pub(crate) struct Place(u64);
 
 pub(crate) struct Parked {
     pub line: i64,
@@ -60,19 +63,19 @@ impl Row {
 
     pub(super) fn decode_parked(row: PgRow) -> sqlx::Result<Self> {
         let columns = Columns::<21>::of(&row)?;
-        let (line, attempts, topic) = (columns.parse(18)?, columns.parse::<i32>(19)?, columns.text(20)?.into());
+        let (line, attempts, topic) = (columns.number(18)?, columns.number::<i32>(19)?, columns.text(20)?.into());
         Ok(Self { parked: Some(Parked { line, attempts: attempts.max(0) as u32, topic }), ..Self::decode(&columns)? })
     }
 
     fn decode<const N: usize>(columns: &Columns<'_, N>) -> sqlx::Result<Self> {
         let (optional, text) = (|column| columns.optional(column), |column| columns.text(column));
-        let payload_hex = columns.0[14];
+        let payload_hex = columns.hex(14);
         let payload = match payload_hex {
             Some(hex) => Some(hex::decode(hex).map_err(undecodable)?),
             None => columns.0[13].map(Into::into),
         };
         let default_type = if payload_hex.is_some() { "application/octet-stream" } else { "application/json" };
-        let created_at = text(10)?.parse().ok();
+        let created_at = columns.time(10)?;
         let headers = optional(12)?.map_or(Some(Vec::new()), own_headers);
         let defect = match (optional(15)?, created_at, &headers) {
             (Some(excess), ..) => Some(format!("{excess}; shrink the event and replay it, or discard it")),
@@ -82,22 +85,22 @@ impl Row {
             (.., None) => Some("its headers are not a JSON object; correct them and replay it".into()),
             _ => None,
         };
-        let (seq, id) = (columns.parse(1)?, text(2)?);
+        let (seq, id) = (columns.number(1)?, text(2)?);
         Ok(Self {
             event: Arc::new(PackedEvent {
                 names: Names::new(id, text(5)?, text(6)?, text(7)?, optional(9)?.unwrap_or(default_type)),
-                schema_version: columns.parse(8)?,
+                schema_version: columns.number(8)?,
                 sequence: seq,
                 created_at,
                 headers: headers.unwrap_or_default(),
                 payload,
             }),
-            place: Place::parse(text(0)?).ok_or_else(|| undecodable("not a ctid"))?,
+            place: Place(columns.bits(0)?.unwrap_or_default()),
             id: id.parse().map_err(undecodable)?,
             seq,
-            aggregate_key: columns.parse(3)?,
-            size: columns.parse::<i32>(4)?.max(0) as usize,
-            deliver_at: optional(11)?.and_then(|text| text.parse().ok()),
+            aggregate_key: columns.number(3)?,
+            size: columns.number::<i32>(4)?.max(0) as usize,
+            deliver_at: columns.time(11)?,
             defect,
             only_to: optional(16)?.map(Into::into),
             not_to: text(17)?.into(),
@@ -131,22 +134,34 @@ impl<'a, const N: usize> Columns<'a, N> {
         self.optional(column).map(Option::unwrap_or_default)
     }
 
-    fn parse<T: FromStr<Err: Into<BoxDynError>>>(&self, column: usize) -> sqlx::Result<T> {
-        self.text(column)?.parse().map_err(undecodable)
+    fn number<T: FromRadix10SignedChecked>(&self, column: usize) -> sqlx::Result<T> {
+        self.0[column].and_then(atoi).ok_or_else(|| undecodable("not a number"))
     }
-}
 
-impl Place {
-    fn parse(ctid: &str) -> Option<Self> {
-        let (page, item) = ctid.strip_prefix('(')?.strip_suffix(')')?.split_once(',')?;
-        Some(Self { page: page.parse().ok()?, item: item.parse().ok()? })
+    /// The digits of a `bytea`, without the `\x` before them.
+    fn hex(&self, column: usize) -> Option<&'a [u8]> {
+        self.0[column]?.get(2..)
+    }
+
+    /// A `bytea` of up to eight bytes.
+    fn bits(&self, column: usize) -> sqlx::Result<Option<u64>> {
+        let parse = |hex| u64::from_radix_16_checked(hex).0.ok_or_else(|| undecodable("more than 64 bits"));
+        self.hex(column).map(parse).transpose()
+    }
+
+    /// `None` for one that RFC 3339 cannot write, too.
+    fn time(&self, column: usize) -> sqlx::Result<Option<Timestamp>> {
+        let since_epoch = self.bits(column)?.map(|bits| SignedDuration::from_micros(bits.cast_signed()));
+        Ok(since_epoch.and_then(|since| DATABASE_EPOCH.checked_add(since).ok()).filter(|time| *time >= EARLIEST_TIME))
     }
 }
 
 /// As an element of a `tid[]` constant.
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, r#""({},{})""#, self.page, self.item)
+        let (mut page, mut item) = (itoa::Buffer::new(), itoa::Buffer::new());
+        let parts = ["\"(", page.format(self.0 >> 16), ",", item.format(self.0 as u16), ")\""];
+        parts.into_iter().try_for_each(|part| f.write_str(part))
     }
 }
 

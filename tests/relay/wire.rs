@@ -77,6 +77,34 @@ async fn defaults_fill_in(kind: Kind) {
     assert!(db.value::<bool>(recorded).await);
 }
 
+#[tokio::test]
+async fn times_and_bytes_do_not_depend_on_how_the_database_prints_them() {
+    let (db, broker, topic) = scene(Kind::Redis).await;
+    for setting in ["bytea_output = escape", "datestyle = German", "timezone = 'Asia/Kolkata'"] {
+        db.execute(&format!("ALTER DATABASE {} SET {setting}", db.name)).await;
+    }
+    let writable =
+        ["0001-01-01T00:00:00Z", "1969-12-31T23:59:59.5Z", "1999-12-31T23:59:59.999999Z", "9999-12-30T00:00:00Z"];
+    let unwritable = ["-infinity", "0001-12-31 23:59:59Z BC", "10000-01-01Z", "294276-12-31Z", "infinity"];
+    for time in writable.iter().chain(&unwritable) {
+        db.execute(&format!(
+            r"INSERT INTO outbox.events (event_type, aggregate_type, aggregate_id, payload_bytes, created_at)
+              VALUES ('dated', '{}', '{time}', '\x5c00ff41', '{time}')",
+            topic.aggregate_type
+        ))
+        .await;
+    }
+    let _relay = db.relay(&format!("{}[retry]\nmax_attempts = 1", broker.destination("main")));
+    db.wait_for("PROCESSED", writable.len()).await;
+    db.wait_for("DEAD", unwritable.len()).await;
+
+    let messages = broker.read(&topic).await;
+    assert_eq!(messages.iter().map(|message| message.header("created-at").unwrap()).collect::<Vec<_>>(), writable);
+    assert!(messages.iter().all(|message| message.payload.as_deref() == Some(b"\\\0\xffA")));
+    let blamed = "SELECT aggregate_id FROM outbox.events WHERE last_error LIKE '%RFC 3339%' ORDER BY seq";
+    assert_eq!(db.column::<String>(blamed).await, unwritable);
+}
+
 async fn own_headers_never_replace_ours(kind: Kind) {
     let (db, broker, topic) = scene(kind).await;
     let own =
