@@ -1,12 +1,16 @@
 //! The events in memory, from the read that brings them to the record that releases them. It decides what is sent
 //! when, and does no I/O.
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Instant,
+};
 
 use slab::Slab;
 
 use super::{
-    finished::{Finished, Need},
+    finished::{Finished, Need, RECORD},
     gates::{Gate, Gates},
     job::{Job, Verdict},
     lines::{Lines, Turn},
@@ -31,7 +35,8 @@ pub(super) struct Board {
     jobs: Slab<Job>,
     /// One for each destination, and a last one for events with no route.
     pub outlets: Vec<Outlet>,
-    finished: Finished,
+    /// One for each record to come, oldest first.
+    finished: VecDeque<Finished>,
     /// The sequence numbers of the events from the fast path.
     fresh: BTreeSet<i64>,
     held: [Budget; 2],
@@ -63,7 +68,7 @@ impl Board {
         Self {
             jobs: Slab::new(),
             outlets: (0..=destinations).map(|_| Outlet::default()).collect(),
-            finished: Finished::default(),
+            finished: VecDeque::new(),
             fresh: BTreeSet::new(),
             held: Default::default(),
             unmarked: Budget::default(),
@@ -249,19 +254,25 @@ impl Board {
 
     fn finish_if_done(&mut self, id: usize) {
         let job = &self.jobs[id];
-        if job.verdicts().all(|verdict| verdict.is_some()) && self.finished.add(id, job) == Need::OnlyMark {
+        if job.verdicts().any(|verdict| verdict.is_none()) {
+            return;
+        }
+        if self.finished.back().is_none_or(|newest| newest.all.rows >= RECORD) {
+            self.finished.push_back(Finished::default());
+        }
+        if self.finished.back_mut().is_some_and(|newest| newest.add(id, job) == Need::OnlyMark) {
             self.unmarked.add(job.size);
             self.remove(id);
         }
     }
 
-    /// What the events that wait to be recorded count for.
+    /// What the events of the next record count for.
     pub fn finished(&self) -> Budget {
-        self.finished.all
+        self.finished.front().map(|next| next.all).unwrap_or_default()
     }
 
     pub fn take_finished(&mut self) -> Finished {
-        std::mem::take(&mut self.finished)
+        self.finished.pop_front().unwrap_or_default()
     }
 
     /// Forgets recorded events. No read of the fast path that began before the record may be under way: such a read

@@ -21,7 +21,7 @@ use super::{
     backlog::{Backlog, Finding},
     board::Board,
     chores,
-    finished::Finished,
+    finished::{Finished, RECORD},
     intake::{Intake, READ, Reading},
     job::{Job, Topics},
     lease::{LEASE, Lease},
@@ -268,8 +268,8 @@ impl Engine {
         }
         let gathered = *self.gathering.get_or_insert(now) + self.gather() <= now;
         let is_end_of_burst = finished.rows >= FETCH && self.intake.is_caught_up() && self.board.held(false).rows == 0;
-        // Two at once contend for the ends of the history's indexes, so a second is worth starting only for more.
-        let reads = if self.recordings == 0 { 1 } else { 3 };
+        // Two at once contend for the ends of the history's indexes, so a second is worth starting only when full.
+        let reads = if self.recordings == 0 { 1 } else { RECORD / READ.rows };
         let enough = finished.rows >= reads * READ.rows || finished.bytes >= reads * READ.bytes / 2 || is_end_of_burst;
         if self.recordings == RECORDINGS || !(gathered || enough) {
             return;

@@ -5,6 +5,9 @@ use smallvec::SmallVec;
 use super::job::{Job, Verdict};
 use crate::store::{Budget, Mark};
 
+/// The most events in one record. It bounds the time that a statement takes, and the memory for its text.
+pub(super) const RECORD: usize = 6000;
+
 #[derive(Default)]
 pub(super) struct Finished {
     /// The events that went well.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{board::Board, cursor::Cursor};
+use super::{board::Board, cursor::Cursor, finished::RECORD};
 use crate::{
     Result,
     store::{Budget, FETCH, Horizon, Lanes, Row, Store},
@@ -16,8 +16,8 @@ const LOADED: Budget = Budget { rows: 5000, bytes: 2 * READ.bytes };
 /// The same where acknowledgements come late whatever the load, so that the rate is as many as may wait for one.
 const LOADED_WHEN_LATE: Budget = Budget { rows: 9000, bytes: 4 * READ.bytes };
 /// Reading pauses while more than this is delivered and waits for its marks. Such an event takes a few bytes, so the
-/// limit is for the duplicates that a crash makes, and for the time that one statement takes.
-const UNMARKED: Budget = Budget { rows: 9000, bytes: 2 * READ.bytes };
+/// limit is for the duplicates that a crash makes. With less than two records under way and a third waiting, cores idle.
+const UNMARKED: Budget = Budget { rows: 3 * RECORD, bytes: 2 * READ.bytes };
 
 /// Polls come this fast while events flow, and slow down in step with the silence.
 const FASTEST_POLL: Duration = Duration::from_millis(1);

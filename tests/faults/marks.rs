@@ -91,6 +91,22 @@ async fn another_relay_parks_a_row_during_the_mark() {
     .await;
 }
 
+#[tokio::test]
+async fn marks_that_have_piled_up_go_in_transactions_of_a_bounded_size() {
+    const PILE: usize = 13_000;
+    let mut scene = Scene::new(Kind::Redis).await;
+    scene.write_many(PILE, PILE).await;
+    let mut obstacle = scene.db.pool.begin().await.unwrap();
+    sqlx::raw_sql("SELECT FROM outbox.events FOR UPDATE").execute(&mut *obstacle).await.unwrap();
+    let _relay = scene.relay("");
+    scene.broker.wait_for(&scene.topic, PILE).await;
+    obstacle.commit().await.unwrap();
+
+    scene.all_arrive_once().await;
+    let largest = "SELECT count(*) FROM outbox.events GROUP BY processed_at ORDER BY 1 DESC LIMIT 1";
+    assert!(scene.db.value::<i64>(largest).await <= 6000);
+}
+
 /// As when an ORM fills in every column, or someone copies a row from the history.
 #[tokio::test]
 async fn what_a_writer_puts_in_the_relays_own_columns_decides_nothing() {
