@@ -10,9 +10,9 @@ use crate::{
 
 /// The most that one read brings.
 pub(super) const READ: Budget = Budget { rows: 2000, bytes: 4 << 20 };
-/// The most events that the fast path has in memory: enough to read and publish at once. More would drain a
-/// little faster, but each that is under way takes about 3 KB in Kafka's client.
-const LOADED: Budget = Budget { rows: 5000, bytes: 2 * READ.bytes };
+/// The most events that the fast path has in memory: enough to read and publish at once. More drain no faster
+/// to a nearby broker, and each that is under way takes about 3 KB in Kafka's client.
+const LOADED: Budget = Budget { rows: 2 * READ.rows, bytes: 2 * READ.bytes };
 /// The same where acknowledgements come late whatever the load, so that the rate is as many as may wait for one.
 const LOADED_WHEN_LATE: Budget = Budget { rows: 9000, bytes: 4 * READ.bytes };
 /// Reading pauses while more than this is delivered and waits for its marks. Such an event takes a few bytes, so the
