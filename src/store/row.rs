@@ -69,7 +69,7 @@ impl Row {
 
     fn decode<const N: usize>(columns: &Columns<'_, N>) -> sqlx::Result<Self> {
         let (optional, text) = (|column| columns.optional(column), |column| columns.text(column));
-        let payload_hex = columns.hex(14);
+        let payload_hex = columns.hex(14)?;
         let payload = match payload_hex {
             Some(hex) => Some(hex::decode(hex).map_err(undecodable)?),
             None => columns.0[13].map(Into::into),
@@ -139,14 +139,16 @@ impl<'a, const N: usize> Columns<'a, N> {
     }
 
     /// The digits of a `bytea`, without the `\x` before them.
-    fn hex(&self, column: usize) -> Option<&'a [u8]> {
-        self.0[column]?.get(2..)
+    fn hex(&self, column: usize) -> sqlx::Result<Option<&'a [u8]>> {
+        let unexpected =
+            || undecodable("not a bytea; the outbox's functions are not the ones that this build installs");
+        self.0[column].map(|text| text.strip_prefix(br"\x").ok_or_else(unexpected)).transpose()
     }
 
     /// A `bytea` of up to eight bytes.
     fn bits(&self, column: usize) -> sqlx::Result<Option<u64>> {
         let parse = |hex| u64::from_radix_16_checked(hex).0.ok_or_else(|| undecodable("more than 64 bits"));
-        self.hex(column).map(parse).transpose()
+        self.hex(column)?.map(parse).transpose()
     }
 
     /// `None` for one that RFC 3339 cannot write, too.

@@ -105,6 +105,20 @@ async fn times_and_bytes_do_not_depend_on_how_the_database_prints_them() {
     assert_eq!(db.column::<String>(blamed).await, unwritable);
 }
 
+#[tokio::test]
+async fn a_row_of_another_shape_is_refused_and_not_misread() {
+    let (db, broker, topic) = scene(Kind::Redis).await;
+    let definition: String = db.value("SELECT pg_get_functiondef('outbox.read_ready'::regproc)").await;
+    db.execute(&definition.replace("tidsend(e.ctid)", "e.ctid")).await;
+    db.insert(&topic.event("42").bytes("abc")).await;
+    let relay = db.relay(&broker.destination("main"));
+    relay.wait_for_log("not a bytea").await;
+    assert!(broker.read(&topic).await.is_empty());
+
+    db.execute(&definition).await;
+    assert_eq!(broker.wait_for(&topic, 1).await[0].text(), "abc");
+}
+
 async fn own_headers_never_replace_ours(kind: Kind) {
     let (db, broker, topic) = scene(kind).await;
     let own =
