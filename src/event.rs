@@ -34,7 +34,7 @@ pub struct Event {
 impl Event {
     /// The value of one of the event's own headers, such as `traceparent`.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.view().header(name)
+        self.headers.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
     }
 }
 

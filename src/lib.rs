@@ -16,7 +16,7 @@ mod event;
 #[cfg(feature = "cli")]
 mod http;
 pub mod inbox;
-mod packed;
+mod outcome;
 pub mod relay;
 pub mod report;
 pub mod routing;
@@ -24,6 +24,6 @@ pub mod store;
 pub mod wire;
 
 pub use enqueue::{NewEvent, enqueue, enqueue_all, enqueue_in};
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
 pub use relay::Relay;

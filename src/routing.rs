@@ -10,7 +10,6 @@ use globset::{Glob, GlobMatcher};
 
 use crate::{
     Error, Event, Result, config,
-    packed::EventView,
     wire::{Envelope, Format, Key},
 };
 
@@ -54,16 +53,16 @@ impl Router {
         let plain = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
         if let Some(name) = destinations.iter().find(|name| !plain(name) || !(1..=64).contains(&name.len())) {
             let rule = "use 1 to 64 letters, digits, dots, hyphens and underscores";
-            return Err(Error::Config(format!("the destination name `{name}` is not valid: {rule}")));
+            return Err(Error::config(format!("the destination name `{name}` is not valid: {rule}")));
         }
         let routes = match (routes, destinations) {
             (_, []) => {
                 let fix = "pass --to URL, or add [destinations.NAME] to a file given with --config";
-                return Err(Error::Config(format!("no destination is configured: {fix}")));
+                return Err(Error::config("no destination is configured").with_remedy(fix));
             }
             ([], [only]) => &[config::Route::new("*", [only])],
             ([], _) => {
-                return Err(Error::Config("with several destinations, add [[routes]] to say what goes where".into()));
+                return Err(Error::config("with several destinations, add [[routes]] to say what goes where"));
             }
             _ => routes,
         };
@@ -72,7 +71,7 @@ impl Router {
         let compile = |(number, route): (usize, &config::Route)| {
             Route::new(route, destinations)
                 .map(Arc::new)
-                .map_err(|cause| Error::Config(format!("route {number} (events = \"{}\"): {cause}", route.events)))
+                .map_err(|cause| Error::config(format!("route {number} (events = \"{}\"): {cause}", route.events)))
         };
         let routes = (1..).zip(routes).map(compile).collect::<Result<_>>()?;
         Ok(Self { routes, fingerprint: format!("{:016x}", hasher.finish()) })
@@ -129,17 +128,17 @@ impl Route {
     /// The topic of `event`.
     pub fn topic(&self, event: &Event) -> String {
         let mut topic = String::new();
-        self.write_topic(event.view(), &mut topic);
+        self.write_topic(event, &mut topic);
         topic
     }
 
     /// The same, appended to `topic`.
-    pub(crate) fn write_topic(&self, event: EventView<'_>, topic: &mut String) {
+    pub(crate) fn write_topic(&self, event: &Event, topic: &mut String) {
         for part in &self.topic {
             match part {
                 Part::Text(text) => topic.push_str(text),
-                Part::AggregateType => topic.push_str(event.aggregate_type),
-                Part::EventType => topic.push_str(event.event_type),
+                Part::AggregateType => topic.push_str(&event.aggregate_type),
+                Part::EventType => topic.push_str(&event.event_type),
                 Part::SchemaVersion => drop(write!(topic, "{}", event.schema_version)),
             }
         }

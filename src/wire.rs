@@ -6,7 +6,7 @@ use arrayvec::ArrayString;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Event, Result, packed::EventView};
+use crate::{Error, Event, Result};
 
 /// The header that carries the event ID in every format.
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
@@ -76,22 +76,14 @@ const URI_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remo
 impl Envelope {
     /// The message key of `event`.
     pub fn key<'e>(&self, event: &'e Event) -> &'e str {
-        self.key_of(event.view())
-    }
-
-    pub(crate) fn key_of<'e>(&self, event: EventView<'e>) -> &'e str {
         match self.key {
-            Key::EventId => event.id,
-            Key::AggregateId => event.aggregate_id,
+            Key::EventId => &event.id,
+            Key::AggregateId => &event.aggregate_id,
         }
     }
 
     /// Calls `put` with each header in order: the format's, then those of the event's own that clash with none.
-    pub fn headers(&self, event: &Event, transport: Transport, put: impl FnMut(&str, &str)) {
-        self.headers_of(event.view(), transport, put);
-    }
-
-    pub(crate) fn headers_of(&self, event: EventView<'_>, transport: Transport, mut put: impl FnMut(&str, &str)) {
+    pub fn headers(&self, event: &Event, transport: Transport, mut put: impl FnMut(&str, &str)) {
         let mut written = Vec::new();
         let mut standard = |name: &str, value: &str| {
             put(name, value);
@@ -108,44 +100,44 @@ impl Envelope {
 
         match self.format {
             Format::Native => {
-                let EventView { id, event_type, aggregate_type, aggregate_id, content_type, .. } = event;
+                let Event { id, event_type, aggregate_type, aggregate_id, content_type, .. } = event;
                 let values: [&str; 8] =
                     [id, event_type, aggregate_type, aggregate_id, version, sequence, content_type, &created_at];
                 NATIVE.into_iter().zip(values).for_each(|(name, value)| standard(name, value));
             }
             Format::Debezium => {
-                standard("id", event.header(ORIGINAL_ID).unwrap_or(event.id));
-                standard(IDEMPOTENCY_KEY, event.id);
+                standard("id", event.header(ORIGINAL_ID).unwrap_or(&event.id));
+                standard(IDEMPOTENCY_KEY, &event.id);
                 if transport == Transport::Amqp {
                     // This format names the aggregate in the key, and an AMQP message has none.
-                    standard("aggregate-id", event.aggregate_id);
+                    standard("aggregate-id", &event.aggregate_id);
                 }
             }
             Format::CloudEvents => {
                 let prefix = if transport == Transport::Amqp { "cloudEvents_" } else { "ce_" };
-                let by_aggregate = || format!("/{}", utf8_percent_encode(event.aggregate_type, URI_RESERVED));
+                let by_aggregate = || format!("/{}", utf8_percent_encode(&event.aggregate_type, URI_RESERVED));
                 let source = self.source.clone().unwrap_or_else(by_aggregate);
                 let attributes = [
                     ("specversion", "1.0"),
-                    ("id", event.id),
+                    ("id", &event.id),
                     ("source", &source),
-                    ("type", event.event_type),
-                    ("subject", event.aggregate_id),
+                    ("type", &event.event_type),
+                    ("subject", &event.aggregate_id),
                     ("time", &created_at),
                     ("sequence", sequence),
-                    ("aggregatetype", event.aggregate_type),
+                    ("aggregatetype", &event.aggregate_type),
                     ("schemaversion", version),
                 ];
                 // The specification forbids an empty `subject`.
                 for (name, value) in attributes.into_iter().filter(|&attribute| attribute != ("subject", "")) {
                     standard(&format!("{prefix}{name}"), value);
                 }
-                standard("content-type", event.content_type);
-                standard(IDEMPOTENCY_KEY, event.id);
+                standard("content-type", &event.content_type);
+                standard(IDEMPOTENCY_KEY, &event.id);
             }
         }
 
-        for (name, value) in event.headers {
+        for (name, value) in &event.headers {
             let clashes = written.iter().any(|standard| standard.eq_ignore_ascii_case(name))
                 || (transport == Transport::Redis && matches!(name.as_str(), "key" | "payload"))
                 || (self.format == Format::Debezium && name == ORIGINAL_ID);
@@ -189,7 +181,7 @@ pub fn decode(mut headers: Vec<(String, String)>, key: Option<&str>, payload: Op
     let is_counter = |id: &String| id.bytes().all(|byte| byte.is_ascii_digit());
     let debezium_id = debezium_id.filter(|id| idempotency_key.is_none() || !is_counter(id));
     event.id = debezium_id.or(idempotency_key).or_else(|| field("id", "id")).ok_or_else(|| {
-        Error::Failed("the message has no event ID: give it an `idempotency-key`, `ce_id` or `id` header".into())
+        Error::failed("the message has no event ID: give it an `idempotency-key`, `ce_id` or `id` header")
     })?;
     if event.aggregate_id.is_empty() {
         event.aggregate_id = key.filter(|key| *key != event.id).unwrap_or_default().to_owned();

@@ -96,7 +96,7 @@ impl FromStr for EventStatus {
         [Self::Pending, Self::Dead, Self::Processed, Self::Discarded]
             .into_iter()
             .find(|status| status.to_string().eq_ignore_ascii_case(text))
-            .ok_or_else(|| Error::Config("a status is PENDING, DEAD, PROCESSED or DISCARDED".into()))
+            .ok_or_else(|| Error::config("a status is PENDING, DEAD, PROCESSED or DISCARDED"))
     }
 }
 
@@ -124,7 +124,7 @@ impl Filter {
         } else {
             return Ok(());
         };
-        Err(Error::Config(fault.into()))
+        Err(Error::config(fault))
     }
 
     /// Whether it asks about what only an outstanding delivery records.

@@ -10,17 +10,12 @@ mod recover;
 mod scan;
 mod status;
 
-use std::{
-    fmt,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
 pub use actions::{Action, ActionRecord, Outcome, Progress, Request};
 pub use events::{Content, Delivery, DeliveryState, EventDetail, EventSummary, Page};
 pub use filter::{EventStatus, Filter};
 use jiff::Timestamp;
-use regex::{Captures, Regex};
 pub use scan::Cursor;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use status::{DestinationStatus, Failure, RelayStatus, Status};
@@ -73,7 +68,7 @@ impl Admin {
         const YEAR_1: Timestamp = Timestamp::constant(-62_135_596_800, 0);
         let now: Timestamp = self.read("SELECT to_json(now())").await?;
         let then = now.checked_sub(age).ok().filter(|then| *then >= YEAR_1);
-        then.ok_or_else(|| Error::Config("the age is too great: give one such as 30d".into()))
+        then.ok_or_else(|| Error::config("the age is too great: give one such as 30d"))
     }
 
     /// Runs a query. With sorting off, an `ORDER BY` picks the index.
@@ -86,14 +81,8 @@ impl Admin {
         self.store.database().json(&format!("{SETTINGS} {sql}")).await
     }
 
-    /// Points `template` at this outbox and replaces each `$name` with SQL. It makes one pass, so users' text
-    /// inside a value is never taken for a name or for the schema.
     fn sql(&self, template: &str, values: &[(&str, &str)]) -> String {
-        static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$([a-z_]+)").expect("a valid pattern"));
-        let value = |found: &Captures<'_>| {
-            values.iter().find(|(name, _)| *name == &found[1]).expect("every name in a template has a value").1
-        };
-        NAME.replace_all(&self.store.schema().qualify(template), value).into_owned()
+        self.store.schema().render(template, values)
     }
 }
 

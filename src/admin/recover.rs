@@ -58,7 +58,7 @@ impl Admin {
         check_selective(filter, Action::Discard)?;
         if filter.status.is_some_and(EventStatus::is_finished) {
             let fix = "only PENDING and DEAD events can be discarded; `outboxd purge` deletes finished ones";
-            return Err(Error::Config(fix.into()));
+            return Err(Error::config(fix));
         }
         let mut scan = Scan::new(self, filter, UNDELIVERED_TARGET);
         scan.finished_item = None;
@@ -92,7 +92,8 @@ impl Admin {
             (batch, rest) = rest.split_at(batch_len(rest));
             let change = self.change(action, batch, filter, &why);
             outcome.changed = self.add_to_record(record, &change, rest.is_empty()).await.map_err(|error| {
-                Error::Failed(format!("{error}; the {action} stopped, and `outboxd actions` shows how far it got"))
+                Error::failed(format!("{error}"))
+                    .with_remedy(format!("the {action} stopped, and `outboxd actions` shows how far it got"))
             })?;
             progress(Progress::Changing { done: outcome.matched - rest.len() as u64, total: Some(outcome.matched) });
         }
@@ -105,7 +106,7 @@ impl Admin {
         while scan.next.is_some() {
             targets.extend(scan.step::<Target>(SELECTION_STEP).await?);
             if targets.len() > self.max_events {
-                return Err(Error::Config(format!(
+                return Err(Error::config(format!(
                     "more than {} events match, so nothing was changed: narrow the filter",
                     self.max_events
                 )));
@@ -149,7 +150,7 @@ impl Admin {
 
 fn check_selective(filter: &Filter, action: Action) -> Result<()> {
     if *filter == Filter::default() {
-        return Err(Error::Config(format!("say what to {action}: give event IDs, or a filter such as --status dead")));
+        return Err(Error::config(format!("say what to {action}: give event IDs, or a filter such as --status dead")));
     }
     filter.check()
 }

@@ -152,7 +152,7 @@ impl FromStr for Cursor {
             let time = String::from_utf8(hex::decode(time).ok()?).ok()?;
             Some(Self { seq: seq.parse().ok()?, finished_at: (!time.is_empty()).then_some(time) })
         };
-        parse().ok_or_else(|| Error::Config("the cursor is not valid: pass back the one that a listing gave".into()))
+        parse().ok_or_else(|| Error::config("the cursor is not valid: pass back the one that a listing gave"))
     }
 }
 

@@ -82,7 +82,7 @@ impl Backfill {
         };
         if mapping.column("id").is_none() {
             let fix = "pass --id COLUMN, or --no-backfill";
-            return Err(Error::Config(format!("a backfill needs an ID to tell old rows from new ones; {fix}")));
+            return Err(Error::config("a backfill needs an ID to tell old rows from new ones").with_remedy(fix));
         }
         let order = flags.order_by.clone().unwrap_or_else(|| order(table, mapping));
         // Running both now finds a mistake in them before anything has changed.
@@ -92,7 +92,7 @@ impl Backfill {
             table.name
         );
         let count = database.json(&count).await.map_err(|error| {
-            Error::Failed(format!("cannot count the undelivered rows (see --undelivered and --order-by): {error}"))
+            Error::failed(format!("cannot count the undelivered rows (see --undelivered and --order-by): {error}"))
         })?;
         let description = condition.replace(&not_finished(), "is not one of the words for delivered or dead");
         Ok(Self::Rows(Rows { condition, description, order, count, given_up }))
@@ -141,7 +141,7 @@ fn not_finished() -> String {
 }
 
 fn unclear(cause: &str) -> Error {
-    Error::Config(format!("{cause}; pass --undelivered with an SQL condition, or --no-backfill"))
+    Error::config(format!("{cause}")).with_remedy("pass --undelivered with an SQL condition, or --no-backfill")
 }
 
 /// The best evidence of the order in which the rows were written.

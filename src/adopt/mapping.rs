@@ -171,7 +171,7 @@ impl<'t> Mapping<'t> {
 impl Field {
     fn source<'t>(&self, table: &'t Table, given: Option<&str>) -> Result<Option<Source<'t>>> {
         let (name, flag) = (self.name, format!("--{}", self.name.replace('_', "-")));
-        let refuse = |cause: String| Err(Error::Config(cause));
+        let refuse = |cause: String| Err(Error::config(cause));
         match given {
             Some("none") if !self.required || name == PAYLOAD.name => Ok(None),
             Some(given) => match Source::parse(table, &flag, given)? {

@@ -81,12 +81,13 @@ impl Table {
         let sql = schema.qualify(include_str!("table.sql")).replace("$table", &literal(name));
         let Found { table, similar } = database.json(&sql).await?;
         match table {
-            Some(Self { name, obstacle: Some(obstacle), .. }) => Err(Error::Config(format!("{name} {obstacle}"))),
+            Some(Self { name, obstacle: Some(obstacle), .. }) => Err(Error::config(format!("{name} {obstacle}"))),
             Some(table) => Ok(table),
             None if similar.is_empty() => {
-                Err(Error::Config(format!("there is no table {name}; check the name and the database URL")))
+                Err(Error::config(format!("there is no table {name}"))
+                    .with_remedy("check the name and the database URL"))
             }
-            None => Err(Error::Config(format!(
+            None => Err(Error::config(format!(
                 "there is no table {name}; write the name as in SQL, quoted for the shell too: '{}'",
                 similar.join("' or '")
             ))),
@@ -103,7 +104,7 @@ impl Table {
         let found = self.columns.iter().find(|column| column.name == name || column.sql == name);
         found.ok_or_else(|| {
             let known = list(&self.columns);
-            Error::Config(format!("{flag}: {} has no column {name}; it has {known}", self.name))
+            Error::config(format!("{flag}: {} has no column {name}", self.name)).with_remedy(format!("it has {known}"))
         })
     }
 

@@ -42,7 +42,7 @@ impl Tidy {
     ) -> Result<Self> {
         if flags.delete {
             return match &table.undeletable {
-                Some(cause) => Err(Error::Config(format!("--delete is not safe on {}: {cause}", table.name))),
+                Some(cause) => Err(Error::config(format!("--delete is not safe on {}: {cause}", table.name))),
                 None => Ok(Self::Delete),
             };
         }
@@ -51,7 +51,7 @@ impl Tidy {
             let column = table.column("--mark", name)?;
             if column.fixed || mapping.is_some_and(|mapping| mapping.uses(column)) {
                 let cause = "it is generated, in the partition key or part of the event";
-                return Err(Error::Config(format!("--mark cannot set {}: {cause}", column.sql)));
+                return Err(Error::config(format!("--mark cannot set {}: {cause}", column.sql)));
             }
             let now = ["now", "now()"].contains(&&*value.to_lowercase());
             let sql = match column.kind {
@@ -76,10 +76,9 @@ impl Tidy {
         );
         match database.json::<Option<String>>(&trial).await {
             Ok(None) => Ok(Self::Mark(marks)),
-            Ok(Some(check)) => Err(Error::Config(format!(
-                "--mark could violate the constraint {check}; give every column that it reads a value that it accepts"
-            ))),
-            Err(error) => Err(Error::Config(format!("--mark has a value that its column does not take: {error}"))),
+            Ok(Some(check)) => Err(Error::config(format!("--mark could violate the constraint {check}"))
+                .with_remedy("give every column that it reads a value that it accepts")),
+            Err(error) => Err(Error::config(format!("--mark has a value that its column does not take: {error}"))),
         }
     }
 }

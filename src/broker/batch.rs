@@ -8,10 +8,7 @@ use std::sync::{
 
 use tokio::sync::{Notify, mpsc::UnboundedSender};
 
-use crate::{packed::PackedEvent, wire::Envelope};
-
-/// A cause and its remedy. It never holds a payload or a credential.
-pub(crate) type Reason = Arc<str>;
+use crate::{Event, outcome::Outcome, wire::Envelope};
 
 /// What the relay knows a message by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,32 +19,13 @@ pub(crate) struct Ticket {
 
 pub(crate) struct Message {
     pub ticket: Ticket,
-    pub event: Arc<PackedEvent>,
+    pub event: Arc<Event>,
     pub topic: Arc<str>,
     pub envelope: Arc<Envelope>,
     /// It must be sent so that a failure can be nobody else's. Such a message is the only one in its batch.
     pub alone: bool,
     /// It must fail if the message before it does. Only a publisher that takes chains gets such a message.
     pub follows: bool,
-}
-
-/// What became of a message.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Answer {
-    /// The broker acknowledged this very message.
-    Acked,
-    /// Nobody took it, and the destination is set to allow that.
-    Dropped(Reason),
-    /// It failed by its own fault.
-    Rejected(Reason),
-    /// It failed together with others, and any of them may be to blame.
-    Suspect(Reason),
-    /// It cannot go just now, though others on its topic may.
-    Later(Reason),
-    /// Nothing can go to its topic now.
-    TopicUnavailable(Reason),
-    /// Nothing can go to the destination now. The message may have arrived all the same.
-    Unavailable(Reason),
 }
 
 /// Messages for one destination. Each is answered exactly once: the first answer counts.
@@ -57,17 +35,17 @@ pub(crate) struct Batch {
     unanswered: AtomicUsize,
     complete: Notify,
     /// Bounded by the number of messages that the relay holds.
-    answers: UnboundedSender<(Ticket, Answer)>,
+    answers: UnboundedSender<(Ticket, Outcome)>,
 }
 
 impl Batch {
-    pub fn new(messages: Vec<Message>, answers: UnboundedSender<(Ticket, Answer)>) -> Arc<Self> {
+    pub fn new(messages: Vec<Message>, answers: UnboundedSender<(Ticket, Outcome)>) -> Arc<Self> {
         let answered = messages.iter().map(|_| AtomicBool::new(false)).collect();
         Arc::new(Self { unanswered: messages.len().into(), messages, answered, complete: Notify::new(), answers })
     }
 
     /// Answers for the message at `index`. Any thread may call it, and it never blocks.
-    pub fn answer(&self, index: usize, answer: Answer) {
+    pub fn answer(&self, index: usize, answer: Outcome) {
         if self.answered[index].swap(true, Ordering::AcqRel) {
             return;
         }
@@ -79,7 +57,7 @@ impl Batch {
     }
 
     /// Answers for every message that has no answer yet.
-    pub fn answer_rest(&self, answer: &Answer) {
+    pub fn answer_rest(&self, answer: &Outcome) {
         (0..self.messages.len()).for_each(|index| self.answer(index, answer.clone()));
     }
 

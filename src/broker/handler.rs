@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::time::timeout;
 
-use super::{Answer, Batch, Limits, Publisher};
+use super::{Batch, Limits, Outcome, Publisher};
 use crate::{Event, Result};
 
 const CONCURRENCY: usize = 16;
@@ -32,8 +32,7 @@ impl Publisher for Handler {
 
     async fn publish(&self, batch: &Arc<Batch>) -> Result<()> {
         for (index, message) in batch.messages.iter().enumerate() {
-            let call =
-                AssertUnwindSafe(async { (self.0)(message.event.view().to_event().into()).await }).catch_unwind();
+            let call = AssertUnwindSafe(async { (self.0)(message.event.clone()).await }).catch_unwind();
             let failure = match timeout(DEADLINE, call).await {
                 Ok(Ok(Ok(()))) => None,
                 Ok(Ok(Err(error))) => Some(format!("the handler failed: {:.LONGEST_REASON$}", format!("{error:#}"))),
@@ -41,7 +40,10 @@ impl Publisher for Handler {
                 Ok(Err(_)) => Some("the handler panicked".to_owned()),
                 Err(_) => Some(format!("the handler took longer than {} s", DEADLINE.as_secs())),
             };
-            batch.answer(index, failure.map_or(Answer::Acked, |reason| Answer::Rejected(reason.into())));
+            batch.answer(
+                index,
+                failure.map_or(Outcome::Acked, |reason| Outcome::Rejected(crate::Error::failed(reason))),
+            );
         }
         Ok(())
     }

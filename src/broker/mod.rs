@@ -13,8 +13,9 @@ mod tls;
 
 use std::{sync::Arc, time::Duration};
 
+pub(crate) use crate::outcome::Outcome;
 use async_trait::async_trait;
-pub(crate) use batch::{Answer, Batch, Message, Reason, Ticket};
+pub(crate) use batch::{Batch, Message, Ticket};
 
 use crate::{Error, Result, config::Destination};
 
@@ -93,5 +94,5 @@ pub(crate) async fn connect(destination: &Destination) -> Result<Arc<dyn Publish
 }
 
 fn not_built(destination: &Destination) -> Error {
-    Error::Config(format!("this build of outboxd lacks the `{}` feature", destination.kind()))
+    Error::config(format!("this build of outboxd lacks the `{}` feature", destination.kind()))
 }

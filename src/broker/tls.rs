@@ -23,10 +23,10 @@ impl Pem {
         let client = match (&tls.cert_file, &tls.key_file) {
             (Some(cert), Some(key)) => Some((pem::certificates(cert)?, pem::key(key)?)),
             (None, None) => None,
-            _ => return Err(Error::Config("`tls.cert_file` and `tls.key_file` go together: set both".into())),
+            _ => return Err(Error::config("`tls.cert_file` and `tls.key_file` go together: set both")),
         };
         if !secure && (ca.is_some() || client.is_some()) {
-            return Err(Error::Config("`tls` is set but the URL is plain text: use amqps:// or rediss://".into()));
+            return Err(Error::config("`tls` is set but the URL is plain text: use amqps:// or rediss://"));
         }
         Ok(Self { ca, client })
     }

@@ -13,7 +13,8 @@ use crate::{
         tidy::{self, Tidy},
     },
     config::Config,
-    db::{Database, literal, migrate::Migrations},
+    db::{Database, literal},
+    store::Store,
 };
 
 /// Some steps read the whole table, though none that does holds up its writers.
@@ -47,12 +48,12 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args, config: Config) -> Result<()> {
     let schema = &config.database.schema;
     let database = Database::new(&config.database.url)?;
-    Migrations::outbox(schema).check(&database).await?;
+    Store::migrations_of(schema).check(&database).await?;
     let table = Table::inspect(&database, schema, &args.table).await?;
     let zone = literal(&args.time_zone);
     let known = format!("SELECT to_json(EXISTS (SELECT FROM pg_timezone_names WHERE lower(name) = lower({zone})))");
     if args.time_zone != "UTC" && !database.json::<bool>(&known).await? {
-        return Err(Error::Config("--time-zone is not a zone; use a name such as UTC or Europe/Paris".into()));
+        return Err(Error::config("--time-zone is not a zone").with_remedy("use a name such as UTC or Europe/Paris"));
     }
     let script = Script::new(schema, &table, &args.time_zone, args.max_pause);
     let database = database.with_deadline(DEADLINE);
@@ -89,7 +90,8 @@ async fn adopt(args: &Args, database: &Database, table: &Table, script: &Script<
         output::line("Backfilling. New rows wait behind the old ones; if this is interrupted, run it again.")?;
     }
     work_off_queue(database, script, copy).await.map_err(|error| {
-        Error::Failed(format!("{error}; new rows are kept but not delivered until this command is run again"))
+        Error::failed(format!("{error}"))
+            .with_remedy("new rows are kept but not delivered until this command is run again")
     })?;
     if let Some(sql) = tidy_existing {
         database.call(&sql).await?;
@@ -121,7 +123,7 @@ async fn undo(args: &Args, database: &Database, table: &Table, script: &Script<'
     };
     if adoption.stage != Stage::Forwarding {
         let fix = "run `outboxd adopt` on it again, then undo";
-        return Err(Error::Failed(format!("the backfill of {name} has not finished; {fix}")));
+        return Err(Error::failed(format!("the backfill of {name} has not finished")).with_remedy(fix));
     }
     let tidy = Tidy::plan(database, table, None, &args.tidy, &args.time_zone).await?;
     let tidy_existing = match (&tidy, &adoption.undelivered) {
@@ -129,7 +131,8 @@ async fn undo(args: &Args, database: &Database, table: &Table, script: &Script<'
         (_, Some(condition)) if adoption.attached => script.tidy_existing(&tidy, condition),
         _ => {
             let cause = "it had no backfill, or its trigger is off, so some rows may not have been forwarded";
-            return Err(Error::Config(format!("cannot mark or delete rows of {name}: {cause}; undo without that")));
+            return Err(Error::config(format!("cannot mark or delete rows of {name}: {cause}"))
+                .with_remedy("undo without that"));
         }
     };
     // The trigger tidies the rows that are written while the existing ones are tidied.

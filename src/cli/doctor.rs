@@ -36,8 +36,8 @@ pub(super) async fn run(args: Args, config: Config) -> Result<()> {
     }
     match errors {
         0 => Ok(()),
-        1 => Err(Error::Failed("found 1 error".into())),
-        _ => Err(Error::Failed(format!("found {errors} errors"))),
+        1 => Err(Error::failed("found 1 error")),
+        _ => Err(Error::failed(format!("found {errors} errors"))),
     }
 }
 

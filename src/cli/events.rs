@@ -175,7 +175,7 @@ fn list_row(event: &EventSummary) -> Vec<String> {
 async fn show(admin: &Admin, id: Uuid, payload: bool, json: bool) -> Result<()> {
     let uses = admin.show(id, payload).await?;
     if uses.is_empty() {
-        return Err(Error::Failed(format!(
+        return Err(Error::failed(format!(
             "no event has the ID {id}: it was never committed, or retention removed it"
         )));
     }

@@ -120,7 +120,7 @@ pub(super) async fn run(command: Command, config: Config) -> Result<()> {
     let database = Database::new(&config.database.url)?;
     if !database.json::<bool>("SELECT to_json(to_regclass('inbox.failures') IS NOT NULL)").await? {
         let fix = "point the database URL at the consumer's database, or run `outboxd migrate --inbox`";
-        return Err(Error::Failed(format!("this database has no inbox: {fix}")));
+        return Err(Error::failed("this database has no inbox").with_remedy(fix));
     }
     match command {
         Command::List { filter, listing } => {
@@ -148,7 +148,9 @@ pub(super) async fn run(command: Command, config: Config) -> Result<()> {
                 .json(&format!("SELECT to_json(inbox.resolve_effect('{key}', {}, {result}))", !not_done))
                 .await?
             {
-                return Err(Error::Failed("no uncertain effect has that key; see `outboxd inbox effects`".into()));
+                return Err(
+                    Error::failed("no uncertain effect has that key").with_remedy("see `outboxd inbox effects`")
+                );
             }
             output::line("Resolved.")
         }
@@ -166,7 +168,7 @@ async fn show(database: &Database, filter: Filter) -> Result<()> {
     );
     let copies = rows(database, &select).await?;
     if copies.is_empty() {
-        return Err(Error::Failed("no stored message has that ID; see `outboxd inbox list`".into()));
+        return Err(Error::failed("no stored message has that ID").with_remedy("see `outboxd inbox list`"));
     }
     copies.into_iter().try_for_each(|mut copy| {
         let payload = copy["payload"].as_str().and_then(|digits| hex::decode(digits).ok());
@@ -248,7 +250,9 @@ impl Selection {
             changed += database.json::<u64>(&sql).await?;
         }
         if changed == 0 && !self.all {
-            return Err(Error::Failed(format!("no message with that ID to {function}; see `outboxd inbox list`")));
+            return Err(
+                Error::failed(format!("no message with that ID to {function}")).with_remedy("see `outboxd inbox list`")
+            );
         }
         output::line(format!("{done}: {changed}"))
     }

@@ -4,7 +4,9 @@ use super::output;
 use crate::{
     Result,
     config::Config,
-    db::{Database, grants::Grant, migrate::Migrations},
+    db::{Database, grants::Grant},
+    inbox,
+    store::Store,
 };
 
 #[derive(clap::Args)]
@@ -21,7 +23,8 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, config: Config) -> Result<()> {
-    let migrations = if args.inbox { Migrations::inbox() } else { Migrations::outbox(&config.database.schema) };
+    let migrations =
+        if args.inbox { inbox::install::migrations() } else { Store::migrations_of(&config.database.schema) };
     if args.print {
         let grants: String = args.grant.iter().map(|grant| grant.script(&config.database.schema)).collect();
         return output::line(migrations.script() + &grants);

@@ -93,7 +93,7 @@ pub async fn main() -> ExitCode {
     cli.logging.start();
     let Err(error) = dispatch(cli.command, cli.settings).await else { return ExitCode::SUCCESS };
     eprintln!("error: {}", output::inert(&without_logins(&error.to_string())));
-    ExitCode::from(if matches!(error, Error::Config(_)) { 2 } else { 1 })
+    ExitCode::from(if error.kind() == crate::ErrorKind::Config { 2 } else { 1 })
 }
 
 async fn dispatch(command: Command, settings: Settings) -> Result<()> {
@@ -122,7 +122,7 @@ impl Settings {
         if let Some(url) = self.to {
             if !config.destinations.is_empty() {
                 let fix = "--to (or OUTBOXD_TO) and the configuration file both name destinations: use only one";
-                return Err(Error::Config(fix.into()));
+                return Err(Error::config(fix));
             }
             config.destinations.insert("default".to_owned(), crate::config::Destination::from_url(&url)?);
         }

@@ -11,12 +11,12 @@ use crate::{Error, Result};
 pub(super) fn line(text: impl std::fmt::Display) -> Result<()> {
     match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(0),
-        written => written.map_err(|error| Error::Failed(format!("cannot write the output: {error}"))),
+        written => written.map_err(|error| Error::failed(format!("cannot write the output: {error}"))),
     }
 }
 
 pub(super) fn json(value: &impl Serialize) -> Result<()> {
-    line(serde_json::to_string_pretty(value).map_err(|error| Error::Failed(error.to_string()))?)
+    line(serde_json::to_string_pretty(value).map_err(|error| Error::failed(error.to_string()))?)
 }
 
 /// Prints rows in columns. Without a heading, it is a list of names and values.

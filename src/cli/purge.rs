@@ -36,6 +36,6 @@ async fn longest_retention(admin: &Admin, configured: Retention) -> Result<Durat
     let reported = relays.iter().filter_map(|relay| relay.report.retention());
     reported.chain(configured.is_stated.then_some(configured.processed)).max().ok_or_else(|| {
         let fix = "pass --older-than, or a --config with [retention]";
-        Error::Config(format!("no relay is running to say how long events are kept: {fix}"))
+        Error::config("no relay is running to say how long events are kept").with_remedy(fix)
     })
 }

@@ -141,5 +141,5 @@ pub(super) fn progress() -> impl FnMut(Progress) {
 fn all_matched(outcome: &Outcome, causes: &str) -> Result<()> {
     let Some((first, others)) = outcome.unmatched.split_first() else { return Ok(()) };
     let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
-    Err(Error::Failed(format!("skipped {first}{others}: {causes}; see `outboxd events show`")))
+    Err(Error::failed(format!("skipped {first}{others}: {causes}")).with_remedy("see `outboxd events show`"))
 }

@@ -43,7 +43,7 @@ fn destination<'c>(config: &'c Config, name: Option<&str>) -> Result<&'c Destina
     let chosen = name.map_or_else(|| all.values().next().filter(|_| all.len() == 1), |name| all.get(name));
     chosen.ok_or_else(|| {
         let names: Vec<&str> = all.keys().map(String::as_str).collect();
-        Error::Config(if names.is_empty() {
+        Error::config(if names.is_empty() {
             "there is no destination: pass --to URL or --config FILE".to_owned()
         } else {
             format!("pass --destination with one of: {}", names.join(", "))

@@ -130,7 +130,7 @@ impl Destination {
         if text.trim().starts_with("kafka://") {
             let fix = "write kafka://HOST:PORT[,HOST:PORT], and put logins in a configuration file";
             let brokers =
-                broker_list(&text).ok_or_else(|| Error::Config(format!("the destination URL is not valid: {fix}")))?;
+                broker_list(&text).ok_or_else(|| Error::config("the destination URL is not valid").with_remedy(fix))?;
             return Ok(Self::Kafka(Kafka { brokers, properties: BTreeMap::new(), oauth_token: None }));
         }
         let parsed = url.reveal_url("the destination URL", &["kafka", "amqp", "amqps", "redis", "rediss"])?;

@@ -115,7 +115,7 @@ impl Config {
     /// # Errors
     /// When the file cannot be read or is not valid. The message gives the line.
     pub fn load(path: &Path) -> Result<Self> {
-        parse::parse(&read_text(path)?).map_err(|message| Error::Config(format!("{}, {message}", path.display())))
+        parse::parse(&read_text(path)?).map_err(|message| Error::config(format!("{}, {message}", path.display())))
     }
 }
 
@@ -123,7 +123,7 @@ impl FromStr for Config {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        parse::parse(text).map_err(Error::Config)
+        parse::parse(text).map_err(Error::config)
     }
 }
 
@@ -165,10 +165,10 @@ impl Default for Retention {
 /// Reads a text file, with or without a byte-order mark.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes =
-        std::fs::read(path).map_err(|error| Error::Config(format!("cannot read {}: {error}", path.display())))?;
+        std::fs::read(path).map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))?;
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.into_owned()),
-        _ => Err(Error::Config(format!("{} is not UTF-8 text: save it as UTF-8", path.display()))),
+        _ => Err(Error::config(format!("{} is not UTF-8 text: save it as UTF-8", path.display()))),
     }
 }
 

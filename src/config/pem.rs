@@ -12,7 +12,7 @@ pub(crate) fn certificates(path: &Path) -> Result<String> {
     let text = read_text(path)?;
     match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
         Ok(found) if !found.is_empty() => Ok(text),
-        _ => Err(Error::Config(format!(
+        _ => Err(Error::config(format!(
             "{} holds no PEM certificate: it needs the lines from BEGIN CERTIFICATE to END CERTIFICATE",
             path.display()
         ))),
@@ -24,7 +24,7 @@ pub(crate) fn key(path: &Path) -> Result<String> {
     let text = read_text(path)?;
     match PrivateKeyDer::from_pem_slice(text.as_bytes()) {
         Ok(_) => Ok(text),
-        Err(_) => Err(Error::Config(format!(
+        Err(_) => Err(Error::config(format!(
             "{} holds no unencrypted PEM private key: convert it with `openssl pkey`",
             path.display()
         ))),

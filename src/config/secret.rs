@@ -37,7 +37,7 @@ impl Secret {
             before.contains("://") && (after.contains('@') || before.ends_with("password="))
         };
         let text = expand(&self.0, in_credentials)?;
-        let invalid = |cause: &str| Error::Config(format!("{what} is not valid: {cause}"));
+        let invalid = |cause: &str| Error::config(format!("{what} is not valid: {cause}"));
         let encode_hint = "percent-encode any `#`, `/` or `?` in its password, or write the password as ${VAR}";
         let expected = format!("it must start with {}://", schemes.join(":// or "));
         // `docker --env-file` and the like keep the quotes that a shell would remove.
@@ -82,11 +82,11 @@ fn expand(template: &str, needs_encoding: impl Fn(&str, &str) -> bool) -> Result
         let value = match (reference.get(1), reference.get(2), reference.get(3)) {
             (Some(path), ..) => read_text(path.as_str().as_ref())?,
             (_, Some(name), _) => std::env::var(name.as_str()).map_err(|_| {
-                Error::Config(format!("the environment variable {} is not set, or is not UTF-8", name.as_str()))
+                Error::config(format!("the environment variable {} is not set, or is not UTF-8", name.as_str()))
             })?,
             (.., Some(_)) => {
                 let fix = "write ${NAME} or ${file:PATH}, with no default value, or $${ for the characters themselves";
-                return Err(Error::Config(format!("a reference is not valid: {fix}")));
+                return Err(Error::config("a reference is not valid").with_remedy(fix));
             }
             _ => "${".to_owned(),
         };

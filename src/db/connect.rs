@@ -51,7 +51,7 @@ pub fn connect_options(url: &Secret) -> Result<PgConnectOptions> {
     url.query_pairs_mut().clear().extend_pairs(pairs);
 
     let mut options = PgConnectOptions::from_url(&url).map_err(|_| {
-        Error::Config("the database URL is not valid: check its `sslmode`, `port` and percent-encoding".into())
+        Error::config("the database URL is not valid: check its `sslmode`, `port` and percent-encoding")
     })?;
     // Whoever names an authority wants it checked, and sqlx checks nothing in these modes. It also trusts the system's
     // authorities beside the named one, so without the host name any public certificate would pass.
@@ -83,7 +83,7 @@ fn in_libpq_words((key, value): (String, String)) -> Option<(String, String)> {
 fn check_files(root: Option<&str>, cert: Option<&str>, key: Option<&str>) -> Result<()> {
     if cert.is_some() != key.is_some() {
         let fix = "`sslcert` and `sslkey` go together, and the authority's certificate is `sslrootcert`";
-        return Err(Error::Config(format!("the database URL is not valid: {fix}")));
+        return Err(Error::config("the database URL is not valid").with_remedy(fix));
     }
     // sqlx also takes a file's text in place of its path.
     let is_path = |value: &&str| !value.contains("-----BEGIN");
@@ -97,7 +97,7 @@ impl From<sqlx::Error> for Error {
     /// Keeps PostgreSQL's message but never its `DETAIL`, which quotes rows.
     fn from(error: sqlx::Error) -> Self {
         let Some(server) = error.as_database_error() else {
-            return Self::Failed(match error {
+            return Self::failed(match error {
                 sqlx::Error::Io(cause) => format!("the connection to the database failed: {cause}"),
                 sqlx::Error::Tls(cause) => {
                     format!("TLS to the database failed: {cause}; check sslmode and sslrootcert")
@@ -106,7 +106,7 @@ impl From<sqlx::Error> for Error {
             });
         };
         let (code, message) = (server.code().unwrap_or_default(), server.message());
-        Self::Failed(match &*code {
+        Self::failed(match &*code {
             "3F000" | "42P01" | "42883" => format!("database: {message}; install the schema with `outboxd migrate`"),
             "28P01" | "28000" => format!("database: {message}; check the user and password in the database URL"),
             "3D000" => format!("database: {message}; check the name in the database URL"),

@@ -14,7 +14,6 @@ const WRITER: &[Need] = &[("events", "INSERT", &[]), ("events", "SELECT", &["id"
 /// What relays and operators share: both read everything, and finish events. Neither can alter what a waiting
 /// event says.
 const FINISHER: &[Need] = &[
-    ("migrations", "SELECT", &[]),
     ("events", "SELECT", &[]),
     ("events_pending", "SELECT, DELETE", &[]),
     ("events_pending", "UPDATE", &["status", "attempts", "last_error", "delivered_to", "discard_reason"]),
@@ -84,14 +83,17 @@ impl Grant {
         let role = &self.role;
         let lacks = async || {
             let missing = self.missing(database, schema).await?;
-            let unknown = || Error::Failed(format!("there is no role `{role}`; create it first, with CREATE ROLE"));
+            let unknown =
+                || Error::failed(format!("there is no role `{role}`")).with_remedy("create it first, with CREATE ROLE");
             missing.map(|missing| !missing.is_empty()).ok_or_else(unknown)
         };
         lacks().await?;
         database.call(&self.script(schema)).await?;
         // PostgreSQL only warns when a role grants what it may not.
         if lacks().await? {
-            return Err(Error::Failed(format!("cannot grant to `{role}`; connect as the owner of the outbox")));
+            return Err(
+                Error::failed(format!("cannot grant to `{role}`")).with_remedy("connect as the owner of the outbox")
+            );
         }
         Ok(())
     }
@@ -163,12 +165,12 @@ impl FromStr for Grant {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let usage = || Error::Config("write writer=ROLE, relay=ROLE or operator=ROLE".into());
+        let usage = || Error::config("write writer=ROLE, relay=ROLE or operator=ROLE");
         let (duty, role) = text.split_once('=').ok_or_else(usage)?;
         let duty = [Duty::Writer, Duty::Relay, Duty::Operator].into_iter().find(|known| known.to_string() == duty);
         // Even in quotes, `public` means everybody.
         if !(1..=63).contains(&role.len()) || role.contains(char::is_control) || role == "public" {
-            return Err(Error::Config("name one role, in 1 to 63 bytes and with no control character".into()));
+            return Err(Error::config("name one role, in 1 to 63 bytes and with no control character"));
         }
         Ok(Self { duty: duty.ok_or_else(usage)?, role: role.to_owned() })
     }

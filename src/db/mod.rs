@@ -47,7 +47,7 @@ impl Database {
         connect_options(url)?;
         // The last used first, so that polls keep finding one backend with warm caches.
         let pool = Pool::builder(Connector(url.clone())).max_size(MAX_CONNECTIONS).queue_mode(QueueMode::Lifo).build();
-        Ok(Self { pool: pool.map_err(|error| Error::Config(error.to_string()))?, deadline: STATEMENT_DEADLINE })
+        Ok(Self { pool: pool.map_err(|error| Error::config(error.to_string()))?, deadline: STATEMENT_DEADLINE })
     }
 
     /// The same connections, with another deadline for each call.
@@ -73,10 +73,10 @@ impl Database {
         let sql = Arc::new(settings + sql);
         let mut connection = Lent(Some(self.pool.get().await.map_err(|error| match error {
             PoolError::Backend(error) => error,
-            other => Error::Failed(other.to_string()),
+            other => Error::failed(other.to_string()),
         })?));
         let result = timeout(self.deadline + GRACE, connection.run(&sql, decode)).await.unwrap_or_else(|_| {
-            Err(Error::Failed(format!("the database did not answer within {} s", self.deadline.as_secs())))
+            Err(Error::failed(format!("the database did not answer within {} s", self.deadline.as_secs())))
         });
         if result.is_err() {
             // After a restart or a failover the other connections are as dead, or as read-only, as this one.
@@ -92,8 +92,9 @@ impl Database {
     pub async fn json<T: DeserializeOwned>(&self, sql: &str) -> Result<T> {
         let rows = self.call(sql).await?;
         let text: Option<&str> = rows.last().map(|row| row.try_get_unchecked(0)).transpose()?.flatten();
-        serde_json::from_str(text.unwrap_or("null"))
-            .map_err(|_| Error::Failed("the database gave an answer of an unknown shape; run `outboxd migrate`".into()))
+        serde_json::from_str(text.unwrap_or("null")).map_err(|_| {
+            Error::failed("the database gave an answer of an unknown shape").with_remedy("run `outboxd migrate`")
+        })
     }
 }
 
@@ -135,12 +136,11 @@ impl managed::Manager for Connector {
 
     async fn create(&self) -> Result<PgConnection> {
         // A secret file that is missing now may be in the middle of a rotation.
-        let options = connect_options(&self.0).map_err(|error| Error::Failed(error.to_string()))?;
+        let options = connect_options(&self.0).map_err(|error| Error::failed(error.to_string()))?;
         let unreachable = |cause: &dyn std::fmt::Display| {
             let (host, port) = (options.get_host(), options.get_port());
-            Error::Failed(format!(
-                "cannot connect to the database at {host}:{port}: {cause}; check the database URL and the server"
-            ))
+            Error::failed(format!("cannot connect to the database at {host}:{port}: {cause}"))
+                .with_remedy("check the database URL and the server")
         };
         match timeout(CONNECT_DEADLINE, options.connect()).await {
             Ok(Err(sqlx::Error::Io(cause))) => Err(unreachable(&cause)),

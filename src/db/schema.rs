@@ -1,7 +1,8 @@
 //! Putting names and values into SQL text safely.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::LazyLock};
 
+use regex::{Captures, Regex};
 use serde::Deserialize;
 
 use crate::{Error, Result};
@@ -12,13 +13,23 @@ use crate::{Error, Result};
 pub struct Schema(String);
 
 impl Schema {
-    pub(super) fn inbox() -> Self {
+    pub(crate) fn inbox() -> Self {
         Self("inbox".to_owned())
     }
 
     /// Points `sql`, written against the schema `outbox`, at this one. Apply it before adding any values.
     pub fn qualify(&self, sql: &str) -> String {
         if *self == Self::default() { sql.to_owned() } else { sql.replace("outbox.", &format!("\"{}\".", self.0)) }
+    }
+
+    /// Points `template` at this schema and replaces each `$name` with SQL. It makes one pass, so users' text inside a
+    /// value is never taken for a name or for the schema.
+    pub(crate) fn render(&self, template: &str, values: &[(&str, &str)]) -> String {
+        static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$([a-z_]+)").expect("a valid pattern"));
+        let value = |found: &Captures<'_>| {
+            values.iter().find(|(name, _)| *name == &found[1]).expect("every name in a template has a value").1
+        };
+        NAME.replace_all(&self.qualify(template), value).into_owned()
     }
 }
 
@@ -36,7 +47,7 @@ impl TryFrom<String> for Schema {
         if plain && (1..=63).contains(&name.len()) {
             Ok(Self(name))
         } else {
-            Err(Error::Config("a schema name is 1 to 63 lower-case letters, digits and underscores".into()))
+            Err(Error::config("a schema name is 1 to 63 lower-case letters, digits and underscores"))
         }
     }
 }

@@ -64,7 +64,7 @@ pub enum Severity {
 /// When the configuration is not valid.
 pub async fn examine(config: &Config, options: &Options) -> Result<Vec<Check>> {
     for (name, destination) in &config.destinations {
-        broker::validate(destination).map_err(|error| Error::Config(format!("destination `{name}`: {error}")))?;
+        broker::validate(destination).map_err(|error| Error::config(format!("destination `{name}`: {error}")))?;
     }
     let names: Vec<_> = config.destinations.keys().cloned().collect();
     let is_bare = names.is_empty() && config.routes.is_empty();

@@ -43,7 +43,7 @@ impl Guard {
         token.as_ref().map(reveal).transpose()?;
         let parse = |name: &String| {
             Host::parse(name).ok().filter(|_| !name.contains('*')).ok_or_else(|| {
-                Error::Config("each of `hosts` under [http] is a host name, with no scheme, port or wildcard".into())
+                Error::config("each of `hosts` under [http] is a host name, with no scheme, port or wildcard")
             })
         };
         let hosts = settings.hosts.iter().map(parse).collect::<Result<_>>()?;
@@ -97,7 +97,7 @@ impl Guard {
 fn reveal(token: &Secret) -> Result<String> {
     let token = token.reveal()?;
     if token.len() < MIN_TOKEN_LENGTH || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(Error::Config(format!(
+        return Err(Error::config(format!(
             "the HTTP token needs at least {MIN_TOKEN_LENGTH} ASCII characters and no spaces: \
              make one with `openssl rand -hex 32`"
         )));

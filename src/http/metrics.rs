@@ -21,7 +21,7 @@ pub(super) struct Exporter(PrometheusHandle);
 impl Exporter {
     pub fn install() -> Result<Self> {
         let handle = PrometheusBuilder::new().set_buckets(&LAG_BUCKETS).and_then(PrometheusBuilder::install_recorder);
-        let handle = handle.map_err(|error| Error::Failed(format!("cannot record metrics: {error}")))?;
+        let handle = handle.map_err(|error| Error::failed(format!("cannot record metrics: {error}")))?;
         describe_counter!("outbox_published_total", "Deliveries that a destination acknowledged to this relay.");
         describe_counter!("outbox_failed_attempts_total", "Deliveries that failed: rejected, unrouted or unavailable.");
         describe_counter!("outbox_purged_total", "Finished events that this relay deleted from the history.");

@@ -57,7 +57,7 @@ type State = axum::extract::State<Arc<App>>;
 pub(crate) async fn start(address: &str, settings: config::Http, relay: &Relay) -> Result<JoinSet<()>> {
     let unusable = |error| {
         let fix = "give --listen (or OUTBOXD_LISTEN) a free HOST:PORT, such as 127.0.0.1:9464 or 0.0.0.0:9464";
-        Error::Config(format!("cannot listen for HTTP: {error}; {fix}"))
+        Error::config(format!("cannot listen for HTTP: {error}")).with_remedy(fix)
     };
     let listener = TcpListener::bind(address).await.map_err(unusable)?;
     let address = listener.local_addr().map_err(unusable)?;

@@ -47,9 +47,9 @@ impl IntoResponse for Refusal {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        match error {
-            Error::Config(message) => Self::bad_request(message),
-            Error::Failed(message) => Self::unavailable(message),
+        match error.kind() {
+            crate::ErrorKind::Config => Self::bad_request(error.to_string()),
+            _ => Self::unavailable(error.to_string()),
         }
     }
 }

@@ -43,7 +43,7 @@ impl SharedStatus {
         };
         let answer = timeout_at(deadline, answer.wait_for(Option::is_some)).await;
         answer.ok().and_then(|answer| answer.ok()?.clone()).unwrap_or_else(|| {
-            Err(Error::Failed(format!("the database did not give the status within {} s", DEADLINE.as_secs())))
+            Err(Error::failed(format!("the database did not give the status within {} s", DEADLINE.as_secs())))
         })
     }
 

@@ -42,7 +42,7 @@ pub(super) async fn commit(mut transaction: PgTransaction<'_>) -> sqlx::Result<(
 }
 
 pub(super) fn silence() -> Error {
-    Error::Failed("the database did not answer in time".into())
+    Error::failed("the database did not answer in time")
 }
 
 /// An error from one of the inbox's own statements, with the fix that applies to a consumer's database.
@@ -55,7 +55,7 @@ pub(super) fn explain(error: sqlx::Error) -> Error {
         }
         _ => return error.into(),
     };
-    Error::Failed(problem.into())
+    Error::failed(problem)
 }
 
 pub(super) fn sqlstate(error: &sqlx::Error) -> Option<String> {

@@ -81,7 +81,7 @@ impl Effect {
                 let result = self.ask(&turn, "the call", call(turn.key.to_string())).await?;
                 self.finish(&turn, "DONE", &result).await
             }
-            _ => Err(Error::Failed(format!("another attempt at the effect `{}` may still be running", self.name))),
+            _ => Err(Error::failed(format!("another attempt at the effect `{}` may still be running", self.name))),
         }
     }
 
@@ -93,7 +93,7 @@ impl Effect {
             Err(_) => format!("{what} took more than {}", humantime::format_duration(self.timeout)),
         };
         self.finish(turn, "UNCERTAIN", &problem).await?;
-        Err(Error::Failed(format!("the effect `{}` is uncertain: {problem}", self.name)))
+        Err(Error::failed(format!("the effect `{}` is uncertain: {problem}", self.name)))
     }
 
     async fn begin(&self) -> Result<Turn> {

@@ -10,6 +10,7 @@
 mod claim;
 mod database;
 mod effect;
+pub(crate) mod install;
 mod reason;
 
 #[cfg(any(feature = "kafka", feature = "rabbitmq", feature = "redis"))]

@@ -17,13 +17,13 @@ pub(crate) async fn tail(
         Destination::Kafka(kafka) => partitions(kafka, topic, from_start, show).await,
         #[cfg(feature = "redis")]
         Destination::Redis(redis) => stream(redis, topic, from_start, show).await,
-        Destination::RabbitMq(_) => Err(Error::Config(
+        Destination::RabbitMq(_) => Err(Error::config(
             "cannot tail RabbitMQ: it would take a queue, and events held because no queue is bound would be routed \
-             to that one and count as delivered; use `outboxd events list`"
-                .into(),
-        )),
+             to that one and count as delivered",
+        )
+        .with_remedy("use `outboxd events list`")),
         #[cfg(not(all(feature = "kafka", feature = "redis")))]
-        other => Err(Error::Config(format!("this build lacks the `{}` feature", other.kind()))),
+        other => Err(Error::config(format!("this build lacks the `{}` feature", other.kind()))),
     }
 }
 
@@ -43,7 +43,7 @@ async fn partitions(
     use super::source::kafka::decode;
     use crate::broker::kafka::connect::{Login, client_config, creation_error, metadata};
 
-    let failed = |error: KafkaError| Error::Failed(format!("cannot read from Kafka at {}: {error}", kafka.brokers));
+    let failed = |error: KafkaError| Error::failed(format!("cannot read from Kafka at {}: {error}", kafka.brokers));
     // The client wants a group's name even to read assigned partitions. It never joins or commits.
     let login = Login::new(kafka)?;
     let consumer: StreamConsumer<Login> = client_config(kafka, &[])?
@@ -57,7 +57,7 @@ async fn partitions(
     let mut partitions = TopicPartitionList::new();
     for found in metadata.topics() {
         if let Some(code) = found.error().map(RDKafkaErrorCode::from) {
-            return Err(Error::Failed(format!("cannot read the topic `{topic}`: {code}")));
+            return Err(Error::failed(format!("cannot read the topic `{topic}`: {code}")));
         }
         let start = if from_start { Offset::Beginning } else { Offset::End };
         for partition in found.partitions() {

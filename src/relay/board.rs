@@ -17,7 +17,7 @@ use super::{
     pace::Pace,
 };
 use crate::{
-    broker::{Answer, Limits, Message, Ticket},
+    broker::{Limits, Message, Outcome as Answer, Ticket},
     store::Budget,
     wire::Envelope,
 };
@@ -228,11 +228,12 @@ impl Board {
                 delivery.alone = true;
                 return outlet.lines.pass(delivery.slot, Some(ticket));
             }
+            Answer::NotSent => return self.fail(ticket, Verdict::Held),
             Answer::Acked => Verdict::Acked,
             Answer::Dropped(reason) => Verdict::Dropped(reason),
             Answer::Rejected(reason) | Answer::Suspect(reason) => return self.fail(ticket, Verdict::Rejected(reason)),
             Answer::Later(reason) => return self.fail(ticket, Verdict::Later(reason)),
-            Answer::TopicUnavailable(reason) | Answer::Unavailable(reason) => {
+            Answer::TopicUnavailable(reason) | Answer::Unavailable(reason) | Answer::Disconnected(reason) => {
                 return self.fail(ticket, Verdict::Unavailable(reason));
             }
         };
@@ -297,6 +298,3 @@ impl Board {
         job
     }
 }
-
-#[cfg(test)]
-mod tests;

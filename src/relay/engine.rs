@@ -31,7 +31,7 @@ use super::{
 };
 use crate::{
     Result,
-    broker::{Answer, Batch, Limits, Ticket},
+    broker::{Batch, Limits, Outcome as Answer, Ticket},
     store::{Beat, FETCH, Lanes, Row, Settlement},
 };
 

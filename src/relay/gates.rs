@@ -13,7 +13,7 @@ use backon::{BackoffBuilder, ExponentialBackoff};
 use foldhash::HashMap;
 
 use super::retry::reconnect_backoff;
-use crate::broker::{Answer, Reason};
+use crate::{Error as Reason, broker::Outcome as Answer};
 
 /// A breaker that finds nothing to probe with for this long has nothing left to protect.
 const FORGET_AFTER: Duration = Duration::from_secs(10);
@@ -111,28 +111,5 @@ impl Gates {
 
     pub fn unavailable_topics(&self) -> impl Iterator<Item = (&Arc<str>, &Reason)> {
         self.topics.iter().map(|(topic, breaker)| (topic, &breaker.reason))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_shut_topic_lets_one_probe_through_and_leaves_other_topics_open() {
-        let (mut gates, topic, now) = (Gates::default(), Arc::from("a"), Instant::now());
-        gates.observe(&topic, &Answer::TopicUnavailable("missing".into()), false, now);
-        gates.observe(&topic, &Answer::Acked, false, now);
-        assert_eq!(
-            (gates.gate(Some("a"), now), gates.gate(Some("b"), now)),
-            (Gate::Shut("missing".into()), Gate::Open)
-        );
-
-        let later = now + Duration::from_secs(1);
-        assert_eq!(gates.gate(Some("a"), later), Gate::Probe);
-        gates.set_probing("a", true);
-        assert_eq!(gates.gate(Some("a"), later), Gate::Shut("missing".into()));
-        gates.observe(&topic, &Answer::Acked, true, later);
-        assert_eq!(gates.gate(Some("a"), later), Gate::Open);
     }
 }

@@ -8,8 +8,7 @@ use uuid::Uuid;
 
 use super::lines::{LineId, Slot};
 use crate::{
-    broker::Reason,
-    packed::PackedEvent,
+    Error as Reason, Event,
     routing::{Route, Router},
     store::{Place, Row},
 };
@@ -20,7 +19,7 @@ const LANE_BITS: i64 = -1 << 58;
 const LONGEST_TOPIC: usize = 1024;
 
 pub(super) struct Job {
-    pub event: Arc<PackedEvent>,
+    pub event: Arc<Event>,
     pub place: Place,
     pub id: Uuid,
     pub seq: i64,
@@ -88,8 +87,8 @@ impl Job {
     /// tried come with their verdict.
     pub fn new(mut row: Row, parked_at: Option<usize>, router: &Router, names: &[String], topics: &mut Topics) -> Self {
         let unrouted = names.len();
-        let event = row.event.view();
-        let route = router.route(event.event_type);
+        let event = &*row.event;
+        let route = router.route(&event.event_type);
         let parked = row.parked.take();
         // An event outside the order of its aggregate gets a line to itself, in its aggregate's lane.
         // It keeps the line that it is parked in, even if its aggregate has been edited since.
@@ -122,7 +121,7 @@ impl Job {
                 let event_type = format!("{:.200}", event.event_type);
                 let reason =
                     format!("no route matches the event type `{event_type}`; add one, with `to = []` to drop it");
-                deliveries.push(delivery(unrouted, own_line, Some(Verdict::Rejected(reason.into()))));
+                deliveries.push(delivery(unrouted, own_line, Some(Verdict::Rejected(Reason::failed(reason)))));
             }
             (was_unrouted, Some(route)) => {
                 for &destination in route.destinations.iter().filter(|&&destination| row.is_for(&names[destination])) {
@@ -131,7 +130,7 @@ impl Job {
                     deliveries.push(delivery(destination, key, held.then_some(Verdict::Held)));
                 }
                 if deliveries.is_empty() {
-                    let verdict = Verdict::Dropped("its route leads to no destination that lacks it".into());
+                    let verdict = Verdict::Dropped(Reason::failed("its route leads to no destination that lacks it"));
                     deliveries.push(delivery(unrouted, own_line, Some(verdict)));
                 } else if was_unrouted.is_some() {
                     deliveries.push(delivery(unrouted, own_line, Some(Verdict::Void)));
@@ -152,7 +151,7 @@ impl Job {
             event: row.event,
             route: route.cloned(),
             topic: topics.share(),
-            defect: row.defect.or(bad_topic).map(Into::into),
+            defect: row.defect.or(bad_topic).map(Reason::failed),
             parked: parked.is_some(),
             deliveries,
         }

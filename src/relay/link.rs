@@ -10,8 +10,8 @@ use tokio::{
 
 use super::retry::reconnect_backoff;
 use crate::{
-    Error, Result,
-    broker::{self, Answer, Batch, Limits, Publisher, Reason},
+    Error, Error as Reason, Result,
+    broker::{self, Batch, Limits, Outcome as Answer, Publisher},
     config::Destination,
 };
 
@@ -57,7 +57,7 @@ impl Source {
                 }
                 Err(error) => error,
             };
-            let _ = changes.send((position, Err(error.to_string().into())));
+            let _ = changes.send((position, Err(error)));
             sleep(backoff.next().unwrap_or_default()).await;
         }
     }
@@ -71,11 +71,11 @@ impl Link {
     /// Sends a batch. Whatever happens, every message has an answer when this ends.
     pub async fn publish(&self, batch: Arc<Batch>) {
         let published = timeout(self.limits().deadline, self.publisher.publish(&batch)).await;
-        let silent = || Error::Failed("the broker did not answer in time; check it and the network".into());
+        let silent = || Error::failed("the broker did not answer in time").with_remedy("check it and the network");
         match published.unwrap_or_else(|_| Err(silent())) {
-            Ok(()) => batch.answer_rest(&Answer::Unavailable("the broker's answer was incomplete".into())),
+            Ok(()) => batch.answer_rest(&Answer::Unavailable(Error::failed("the broker's answer was incomplete"))),
             Err(error) => {
-                batch.answer_rest(&Answer::Unavailable(error.to_string().into()));
+                batch.answer_rest(&Answer::Unavailable(error.clone()));
                 let _ = self.broken.set(error);
             }
         }

@@ -104,13 +104,13 @@ impl Builder {
         }
         let (mut names, mut sources) = (Vec::new(), Vec::new());
         for (name, destination) in destinations {
-            broker::validate(&destination).map_err(|error| Error::Config(format!("destination `{name}`: {error}")))?;
+            broker::validate(&destination).map_err(|error| Error::config(format!("destination `{name}`: {error}")))?;
             names.push(name);
             sources.push(Source::Broker(Box::new(destination)));
         }
         for (name, handler) in self.handlers {
             if names.contains(&name) {
-                return Err(Error::Config(format!("two destinations are called `{name}`: rename one")));
+                return Err(Error::config(format!("two destinations are called `{name}`: rename one")));
             }
             names.push(name);
             sources.push(Source::Handler(Arc::new(handler)));

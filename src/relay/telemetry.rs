@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Result,
-    broker::{Answer, Ticket},
+    broker::{Outcome as Answer, Ticket},
     report::{DestinationReport, Report},
     store::{Kind, Outcome},
 };
@@ -160,7 +160,7 @@ impl Telemetry {
             Answer::Later(_) | Answer::TopicUnavailable(_) | Answer::Unavailable(_) => {
                 self.count_failure(job, destination, "unavailable");
             }
-            Answer::Dropped(_) | Answer::Rejected(_) | Answer::Suspect(_) => {}
+            _ => {}
         }
     }
 

@@ -1,5 +1,7 @@
-//! The relay's calls on the outbox. The SQL behind each is a function in `migrations/`, with its reasons.
+//! The relay's calls on the outbox. The SQL behind each is a function in `sql/`, with its reasons.
 
+mod adoption;
+mod install;
 mod lanes;
 mod reading;
 mod row;
@@ -46,7 +48,11 @@ impl Store {
 
     /// The migrations that build this outbox.
     pub fn migrations(&self) -> Migrations {
-        Migrations::outbox(&self.schema)
+        Self::migrations_of(&self.schema)
+    }
+
+    pub(crate) fn migrations_of(schema: &Schema) -> Migrations {
+        Migrations::new(schema, &install::OUTBOX)
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use sqlx::{Row as _, error::BoxDynError, postgres::PgRow};
 use uuid::Uuid;
 
-use crate::packed::{Names, PackedEvent};
+use crate::Event;
 
 /// Where PostgreSQL counts its microseconds from: the start of the year 2000.
 const DATABASE_EPOCH: Timestamp = Timestamp::constant(946_684_800, 0);
@@ -18,7 +18,7 @@ const EARLIEST_TIME: Timestamp = Timestamp::constant(-62_135_596_800, 0);
 /// An event with what the relay needs to know about it.
 #[derive(Default)]
 pub(crate) struct Row {
-    pub event: Arc<PackedEvent>,
+    pub event: Arc<Event>,
     pub place: Place,
     pub id: Uuid,
     pub seq: i64,
@@ -87,10 +87,14 @@ impl Row {
         };
         let (seq, id) = (columns.number(1)?, text(2)?);
         Ok(Self {
-            event: Arc::new(PackedEvent {
-                names: Names::new(id, text(5)?, text(6)?, text(7)?, optional(9)?.unwrap_or(default_type)),
+            event: Arc::new(Event {
+                id: id.into(),
+                event_type: text(5)?.into(),
+                aggregate_type: text(6)?.into(),
+                aggregate_id: text(7)?.into(),
+                content_type: optional(9)?.unwrap_or(default_type).into(),
                 schema_version: columns.number(8)?,
-                sequence: seq,
+                sequence: Some(seq),
                 created_at,
                 headers: headers.unwrap_or_default(),
                 payload,

@@ -1,9 +1,6 @@
 //! Recording what became of events.
 
-use std::{
-    fmt::{self, Write},
-    sync::Arc,
-};
+use std::fmt::{self, Write};
 
 use serde::Serialize;
 use smallvec::SmallVec;
@@ -26,7 +23,7 @@ pub(crate) struct Mark {
     /// The positions of the destinations that acknowledged them. With none, they are DISCARDED.
     pub acked: SmallVec<[usize; 2]>,
     /// Why a destination, or all, did not take them.
-    pub reason: Option<Arc<str>>,
+    pub reason: Option<crate::Error>,
     /// Their places, sequence numbers and IDs.
     pub events: Vec<(Place, i64, Uuid)>,
 }
@@ -94,7 +91,7 @@ impl Store {
                 [] => "NULL".to_owned(),
                 takers => format!("ARRAY[{}]", joined(takers.iter().map(|&taker| literal(&names[taker])))),
             };
-            let reason = reason.as_deref().map_or("NULL".to_owned(), literal);
+            let reason = reason.as_ref().map_or("NULL".to_owned(), |reason| literal(&reason.to_string()));
             // Written in place: with thousands of events, each copy would show in the relay's peak memory.
             sql.reserve(seqs.len() + events.len() * TEXT_PER_EVENT);
             let _ = write!(

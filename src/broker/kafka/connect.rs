@@ -38,7 +38,7 @@ pub(crate) fn client_config(kafka: &config::Kafka, defaults: &[(&str, &str)]) ->
     for (name, value) in &kafka.properties {
         client.set(name, value.reveal()?);
     }
-    check_login(&client, kafka).map_err(|problem| Error::Config(problem.into()))?;
+    check_login(&client, kafka).map_err(|problem| Error::config(problem))?;
     Ok(client)
 }
 
@@ -100,7 +100,8 @@ impl Login {
     /// The error for a request that got no answer.
     pub fn unreachable(&self) -> Error {
         let (brokers, cause) = (&self.settings.brokers, self.trouble().unwrap_or_else(|| "no answer in time".into()));
-        Error::Failed(format!("cannot reach Kafka at {brokers}: {cause}; check the brokers and the login"))
+        Error::failed(format!("cannot reach Kafka at {brokers}: {cause}"))
+            .with_remedy("check the brokers and the login")
     }
 
     /// Fails when the client must be made anew. librdkafka reconnects by itself, but always with its first secrets,
@@ -108,7 +109,7 @@ impl Login {
     pub fn check(&self) -> Result<()> {
         match self.trouble() {
             Some(cause) if secrets(&self.settings).is_ok_and(|now| now != self.secrets) => {
-                Err(Error::Failed(format!("connecting to Kafka anew with the changed credentials, after: {cause}")))
+                Err(Error::failed(format!("connecting to Kafka anew with the changed credentials, after: {cause}")))
             }
             _ => Ok(()),
         }
@@ -130,7 +131,7 @@ pub(super) fn token(kafka: &config::Kafka) -> Result<Option<String>> {
     match token.as_deref().map(str::trim) {
         // librdkafka would refuse it too, with a message that quotes it.
         Some(token) if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
-            Err(Error::Config("`oauth_token` must hold the token alone, on one line and without `Bearer`".into()))
+            Err(Error::config("`oauth_token` must hold the token alone, on one line and without `Bearer`"))
         }
         token => Ok(token.map(str::to_owned)),
     }
@@ -175,7 +176,7 @@ pub(crate) async fn metadata(consumer: &Arc<StreamConsumer<Login>>, topic: Optio
 
 /// Why a client could not be created. rdkafka's own message quotes the property's value, which may be a secret.
 pub(crate) fn creation_error(error: KafkaError) -> Error {
-    Error::Config(match error {
+    Error::config(match error {
         KafkaError::ClientConfig(_, _, name, _) => {
             format!(
                 "the Kafka property `{name}` is unknown or its value is not valid; see librdkafka's CONFIGURATION.md"

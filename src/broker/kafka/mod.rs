@@ -22,7 +22,7 @@ use rdkafka::{
 };
 use reports::{Receipt, Stalls, classify};
 
-use super::{Answer, Batch, Limits, Message, Publisher};
+use super::{Batch, Limits, Message, Outcome, Publisher};
 use crate::{Result, config, wire::Transport};
 
 /// How long a topic's number of partitions is trusted.
@@ -55,7 +55,7 @@ impl Kafka {
         };
         // A request carries one partition, and the client starts sending at once: grouped, the records make a few
         // full requests in place of many small ones.
-        let place = |index: usize| (partition_of(batch.messages[index].event.view().aggregate_id, partitions), index);
+        let place = |index: usize| (partition_of(&batch.messages[index].event.aggregate_id, partitions), index);
         let mut places: Vec<_> = indexes.into_iter().map(place).collect();
         places.sort_unstable();
         for (partition, index) in places {
@@ -74,7 +74,7 @@ impl Kafka {
     }
 
     /// The number of partitions, or the answer for every message to this topic.
-    async fn partition_count(&self, topic: &Arc<str>) -> Result<Result<usize, Answer>> {
+    async fn partition_count(&self, topic: &Arc<str>) -> Result<Result<usize, Outcome>> {
         let cache = || self.partitions.lock().expect("nothing panics under this lock");
         if let Some(&(count, _)) = cache().get(topic).filter(|(_, asked)| asked.elapsed() < PARTITIONS_TTL) {
             return Ok(Ok(count));
@@ -83,7 +83,7 @@ impl Kafka {
         if topic.len() > 249 || matches!(&**topic, "." | "..") || !topic.bytes().all(legal) {
             let reason = "its topic is not a legal Kafka name, which is up to 249 ASCII letters, digits, dots, hyphens \
                           and underscores; correct the route or the event and replay it";
-            return Ok(Err(Answer::Rejected(reason.into())));
+            return Ok(Err(Outcome::Rejected(crate::Error::failed(reason))));
         }
         let count = self.producer.partition_count(topic).await?;
         if let Ok(count) = count {
@@ -124,16 +124,15 @@ fn partition_of(key: &str, partitions: usize) -> i32 {
 
 fn record(message: &Message, receipt: Receipt) -> BaseRecord<'_, str, [u8], Box<Receipt>> {
     let Message { event, envelope, topic, .. } = message;
-    let event = event.view();
     let mut headers = Some(OwnedHeaders::new_with_capacity(8 + event.headers.len()));
-    envelope.headers_of(event, Transport::Kafka, |key, value| {
+    envelope.headers(event, Transport::Kafka, |key, value| {
         headers = headers.take().map(|headers| headers.insert(Header { key, value: Some(value) }));
     });
     BaseRecord {
         topic,
         partition: Some(receipt.partition),
-        payload: event.payload,
-        key: Some(envelope.key_of(event)),
+        payload: event.payload.as_deref(),
+        key: Some(envelope.key(event)),
         // The client's clock, because a broker may refuse a record that is dated too far from its own.
         timestamp: None,
         headers,

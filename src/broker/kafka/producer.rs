@@ -57,7 +57,8 @@ fn producer_config(settings: &config::Kafka) -> Result<ClientConfig> {
     let mut config = client_config(settings, DEFAULTS)?;
     for (name, allowed, harm) in FIXED {
         if config.get(name).is_some_and(|value| !allowed.contains(&value)) {
-            return Err(Error::Config(format!("the Kafka property `{name}` is refused, because {harm}; remove it")));
+            return Err(Error::config(format!("the Kafka property `{name}` is refused, because {harm}"))
+                .with_remedy("remove it"));
         }
         if let Some(value) = allowed.first() {
             config.set(*name, *value);
@@ -87,7 +88,7 @@ impl Producer {
     /// A fatal error is for good: only a new producer helps.
     pub fn fatal_error(&self) -> Result<()> {
         match self.client.client().fatal_error() {
-            Some((_, cause)) => Err(Error::Failed(format!("the Kafka producer failed and is made anew: {cause}"))),
+            Some((_, cause)) => Err(Error::failed(format!("the Kafka producer failed and is made anew: {cause}"))),
             None => Ok(()),
         }
     }

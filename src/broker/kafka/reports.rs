@@ -12,7 +12,7 @@ use rdkafka::{
 use tokio::sync::Notify;
 
 use super::connect::Login;
-use crate::broker::{Answer, Batch};
+use crate::broker::{Batch, Outcome};
 
 /// Travels with a record, and comes back with its report.
 pub(super) struct Receipt {
@@ -40,7 +40,7 @@ impl Stalls {
     }
 
     /// Whether a record goes as a probe, or its answer if it does not go.
-    pub fn admit(&self, topic: &str, partition: i32, partitions: usize) -> Result<bool, Answer> {
+    pub fn admit(&self, topic: &str, partition: i32, partitions: usize) -> Result<bool, Outcome> {
         let mut topics = self.topics();
         let Some(stalled) = topics.get_mut(topic) else { return Ok(false) };
         let all_stalled = stalled.len() >= partitions;
@@ -104,40 +104,48 @@ impl ProducerContext for Reports {
                 if receipt.probe {
                     self.stalls.clear(&receipt.batch.messages[receipt.index].topic, receipt.partition);
                 }
-                receipt.batch.answer(receipt.index, Answer::Acked);
+                receipt.batch.answer(receipt.index, Outcome::Acked);
             }
             Err((error, _)) => self.failed(&receipt, error),
         }
     }
 }
 
-pub(super) fn classify(code: Code, topic: &str) -> Answer {
+pub(super) fn classify(code: Code, topic: &str) -> Outcome {
     match code {
-        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => Answer::Suspect(
-            "it is too large for Kafka; raise the topic's max.message.bytes (and the property message.max.bytes, if \
-             set) and replay it, or discard it"
-                .into(),
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
+            Outcome::Suspect(crate::Error::failed("it is too large for Kafka").with_remedy(
+                "raise the topic's max.message.bytes (and the property message.max.bytes, if \
+             set) and replay it, or discard it",
+            ))
+        }
+        Code::InvalidRecord | Code::InvalidMessage | Code::InvalidDifferentRecord => Outcome::Suspect(
+            crate::Error::failed(format!("Kafka refused the record: {code}"))
+                .with_remedy("correct it and replay it, or discard it"),
         ),
-        Code::InvalidRecord | Code::InvalidMessage | Code::InvalidDifferentRecord => {
-            Answer::Suspect(format!("Kafka refused the record: {code}; correct it and replay it, or discard it").into())
-        }
-        Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition => {
-            Answer::TopicUnavailable(format!("the Kafka topic `{topic}` does not exist; create it").into())
-        }
-        Code::TopicAuthorizationFailed => Answer::TopicUnavailable(
-            format!("this login may not write to the Kafka topic `{topic}`; add an ACL").into(),
+        Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition => Outcome::TopicUnavailable(
+            crate::Error::failed(format!("the Kafka topic `{topic}` does not exist")).with_remedy("create it"),
+        ),
+        Code::TopicAuthorizationFailed => Outcome::TopicUnavailable(
+            crate::Error::failed(format!("this login may not write to the Kafka topic `{topic}`"))
+                .with_remedy("add an ACL"),
         ),
         Code::MessageTimedOut => timed_out(topic, false),
-        Code::QueueFull => Answer::Later("the Kafka client's queue is full; raise its queue.buffering limits".into()),
+        Code::QueueFull => Outcome::Later(
+            crate::Error::failed("the Kafka client's queue is full").with_remedy("raise its queue.buffering limits"),
+        ),
         Code::Fatal | Code::PurgeQueue | Code::PurgeInflight | Code::ClusterAuthorizationFailed => {
-            Answer::Unavailable(format!("the Kafka producer failed: {code}").into())
+            Outcome::Unavailable(crate::Error::failed(format!("the Kafka producer failed: {code}")))
         }
-        _ => Answer::TopicUnavailable(format!("Kafka refused a write to `{topic}`: {code}; check the topic").into()),
+        _ => Outcome::TopicUnavailable(
+            crate::Error::failed(format!("Kafka refused a write to `{topic}`: {code}")).with_remedy("check the topic"),
+        ),
     }
 }
 
-fn timed_out(topic: &str, on_every_partition: bool) -> Answer {
-    let reason =
-        format!("Kafka does not acknowledge writes to `{topic}`; check its leaders and in-sync replicas").into();
-    if on_every_partition { Answer::TopicUnavailable(reason) } else { Answer::Later(reason) }
+fn timed_out(topic: &str, on_every_partition: bool) -> Outcome {
+    let reason = crate::Error::failed(format!(
+        "Kafka does not acknowledge writes to `{topic}`; check its leaders and in-sync replicas"
+    ));
+    if on_every_partition { Outcome::TopicUnavailable(reason) } else { Outcome::Later(reason) }
 }

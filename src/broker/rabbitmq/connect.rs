@@ -16,9 +16,10 @@ use crate::{
 /// The destination's URI, its address for messages, and its certificates. Secrets are read anew on each call.
 pub(crate) fn settings(rabbitmq: &config::RabbitMq) -> Result<(AMQPUri, String, OwnedTLSConfig)> {
     let url = rabbitmq.url.reveal_url("the RabbitMQ URL", &["amqp", "amqps"])?;
-    let mut uri: AMQPUri = url.as_str().parse().map_err(|_| {
-        Error::Config("the RabbitMQ URL is not valid: check its virtual host and its parameters".into())
-    })?;
+    let mut uri: AMQPUri = url
+        .as_str()
+        .parse()
+        .map_err(|_| Error::config("the RabbitMQ URL is not valid: check its virtual host and its parameters"))?;
     // By the letter a trailing slash names the empty virtual host, which nobody means.
     if uri.vhost.is_empty() {
         uri.vhost = "/".to_owned();
@@ -36,9 +37,8 @@ pub(crate) fn settings(rabbitmq: &config::RabbitMq) -> Result<(AMQPUri, String, 
 pub(crate) async fn connect(rabbitmq: &config::RabbitMq) -> Result<Connection> {
     let (uri, address, tls) = settings(rabbitmq)?;
     let failed = |cause: &dyn std::fmt::Display| {
-        Error::Failed(format!(
-            "cannot connect to RabbitMQ at {address}: {cause}; check the URL, its login and the broker"
-        ))
+        Error::failed(format!("cannot connect to RabbitMQ at {address}: {cause}"))
+            .with_remedy("check the URL, its login and the broker")
     };
     let runtime = lapin::runtime::default_runtime().map_err(|error| failed(&error))?;
     let properties = ConnectionProperties::default().with_connection_name("outboxd".into());

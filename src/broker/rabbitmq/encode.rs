@@ -7,7 +7,7 @@ use lapin::{
 };
 
 use crate::{
-    broker::{Message, Reason},
+    broker::{Error, Message},
     wire::Transport,
 };
 
@@ -18,18 +18,16 @@ const OTHER_PROPERTIES: usize = 1024;
 const PER_HEADER: usize = 6;
 
 /// The routing key and the properties, or why the message can never be sent. `frame_max` is 0 for no limit.
-pub(super) fn encode(message: &Message, frame_max: usize) -> Result<(ShortString, BasicProperties), Reason> {
+pub(super) fn encode(message: &Message, frame_max: usize) -> Result<(ShortString, BasicProperties), Error> {
     let Message { event, envelope, topic, .. } = message;
-    let event = event.view();
     let (mut headers, mut size, mut fault) = (FieldTable::default(), OTHER_PROPERTIES, None);
-    envelope.headers_of(event, Transport::Amqp, |name, value| {
+    envelope.headers(event, Transport::Amqp, |name, value| {
         size += name.len() + value.len() + PER_HEADER;
         match short(name, "a header's name") {
             Ok(_) if matches!(name, "CC" | "BCC") => {
-                fault = Some(
-                    format!("RabbitMQ takes a header called {name} for routing keys; rename it and replay the event")
-                        .into(),
-                );
+                fault = Some(Error::failed(format!(
+                    "RabbitMQ takes a header called {name} for routing keys; rename it and replay the event"
+                )));
             }
             Ok(name) => drop(headers.insert(name, AMQPValue::LongString(value.into()))),
             Err(reason) => fault = Some(reason),
@@ -39,24 +37,26 @@ pub(super) fn encode(message: &Message, frame_max: usize) -> Result<(ShortString
         return Err(reason);
     }
     if frame_max > 0 && size > frame_max {
-        return Err(format!(
+        return Err(Error::failed(format!(
             "its headers do not fit in RabbitMQ's frame of {frame_max} bytes; shrink them and replay it"
-        )
-        .into());
+        )));
     }
     let properties = BasicProperties::default()
         .with_delivery_mode(PERSISTENT)
-        .with_message_id(short(event.id, "its ID")?)
-        .with_type(short(event.event_type, "its event type")?)
-        .with_content_type(short(event.content_type, "its content type")?)
+        .with_message_id(short(&event.id, "its ID")?)
+        .with_type(short(&event.event_type, "its event type")?)
+        .with_content_type(short(&event.content_type, "its content type")?)
         .with_timestamp(event.created_at.unwrap_or_default().as_second().try_into().unwrap_or(0))
         .with_headers(headers);
     Ok((short(topic, "its routing key")?, properties))
 }
 
 /// The conversion by `into` panics on a long text.
-pub(super) fn short(text: &str, what: &str) -> Result<ShortString, Reason> {
+pub(super) fn short(text: &str, what: &str) -> Result<ShortString, Error> {
     ShortString::try_new(text).map_err(|_| {
-        format!("{what} is {} bytes and RabbitMQ allows 255; shorten it and replay the event", text.len()).into()
+        Error::failed(format!(
+            "{what} is {} bytes and RabbitMQ allows 255; shorten it and replay the event",
+            text.len()
+        ))
     })
 }

@@ -22,7 +22,7 @@ use lapin::{
 };
 use tokio::time::{sleep, timeout};
 
-use super::{Answer, Batch, CONNECT_DEADLINE, Limits, PUBLISH_DEADLINE, Publisher};
+use super::{Batch, CONNECT_DEADLINE, Limits, Outcome, PUBLISH_DEADLINE, Publisher};
 use crate::{Error, Result, config};
 
 const ACCESS_REFUSED: u16 = 403;
@@ -54,7 +54,7 @@ pub(super) fn validate(settings: &config::RabbitMq) -> Result<()> {
 }
 
 fn exchange_name(settings: &config::RabbitMq) -> Result<ShortString> {
-    short(&settings.exchange, "").map_err(|_| Error::Config("`exchange` is longer than 255 bytes".into()))
+    short(&settings.exchange, "").map_err(|_| Error::config("`exchange` is longer than 255 bytes"))
 }
 
 impl RabbitMq {
@@ -80,7 +80,7 @@ impl RabbitMq {
             let body = message.event.payload.as_deref().unwrap_or_default();
             match encode(message, frame_max) {
                 Ok((routing_key, properties)) => publishes.push(Publish { index, routing_key, properties, body }),
-                Err(reason) => batch.answer(index, Answer::Rejected(reason)),
+                Err(reason) => batch.answer(index, Outcome::Rejected(reason)),
             }
         }
         // A body past the limit closes the channel and leaves its neighbours' fate unknown, so one of a size not
@@ -123,7 +123,7 @@ impl RabbitMq {
                 confirms.iter().filter_map(|(index, confirm)| Some((*index, confirm.as_ref().ok()?)))
             {
                 let message = &batch.messages[index];
-                batch.answer(index, self.judge(confirm, returned.contains(message.event.view().id), &message.topic));
+                batch.answer(index, self.judge(confirm, returned.contains(&*message.event.id), &message.topic));
             }
         }
         let Some(failure) = failure else {
@@ -134,12 +134,12 @@ impl RabbitMq {
         for &(index, _) in &confirms {
             let message = &batch.messages[index];
             let answer = match reply_code(failure) {
-                Some(ACCESS_REFUSED) if message.alone => {
-                    Answer::TopicUnavailable(format!("RabbitMQ refused access: {failure}; grant the permission").into())
-                }
-                Some(ACCESS_REFUSED | PRECONDITION_FAILED) => Answer::Suspect(
-                    format!("RabbitMQ refused it: {failure}; raise the limit or correct the event, and replay it")
-                        .into(),
+                Some(ACCESS_REFUSED) if message.alone => Outcome::TopicUnavailable(
+                    Error::failed(format!("RabbitMQ refused access: {failure}")).with_remedy("grant the permission"),
+                ),
+                Some(ACCESS_REFUSED | PRECONDITION_FAILED) => Outcome::Suspect(
+                    Error::failed(format!("RabbitMQ refused it: {failure}"))
+                        .with_remedy("raise the limit or correct the event, and replay it"),
                 ),
                 _ => return Err(self.explain(failure)),
             };
@@ -148,17 +148,17 @@ impl RabbitMq {
         Ok(())
     }
 
-    fn judge(&self, confirm: &Confirmation, returned: bool, routing_key: &str) -> Answer {
+    fn judge(&self, confirm: &Confirmation, returned: bool, routing_key: &str) -> Outcome {
         let unroutable = || format!("no queue is bound to `{}` for the routing key `{routing_key}`", self.exchange);
         match (confirm.is_ack(), returned) {
-            (true, false) => Answer::Acked,
-            (true, true) if self.allow_unroutable => Answer::Dropped(unroutable().into()),
-            (true, true) => {
-                Answer::TopicUnavailable(format!("{}; bind one, or set allow_unroutable", unroutable()).into())
-            }
-            (false, _) => Answer::TopicUnavailable(
-                format!("a queue bound for `{routing_key}` refuses messages; see whether it is full or has no quorum")
-                    .into(),
+            (true, false) => Outcome::Acked,
+            (true, true) if self.allow_unroutable => Outcome::Dropped(Error::failed(unroutable())),
+            (true, true) => Outcome::TopicUnavailable(
+                Error::failed(format!("{}", unroutable())).with_remedy("bind one, or set allow_unroutable"),
+            ),
+            (false, _) => Outcome::TopicUnavailable(
+                Error::failed(format!("a queue bound for `{routing_key}` refuses messages"))
+                    .with_remedy("see whether it is full or has no quorum"),
             ),
         }
     }
@@ -181,9 +181,8 @@ impl RabbitMq {
 
     fn explain(&self, error: &lapin::Error) -> Error {
         match reply_code(error) {
-            Some(NOT_FOUND) => {
-                Error::Failed(format!("the RabbitMQ exchange `{}` does not exist; declare it", self.exchange))
-            }
+            Some(NOT_FOUND) => Error::failed(format!("the RabbitMQ exchange `{}` does not exist", self.exchange))
+                .with_remedy("declare it"),
             _ => lost(error),
         }
     }
@@ -202,7 +201,7 @@ impl Publisher for RabbitMq {
             // The connection stays: it cannot be closed while it is blocked, and a new one would be blocked too.
             () = self.blocked() => {
                 let reason = "RabbitMQ blocks publishers because of a memory or disk alarm; clear the alarm";
-                batch.answer_rest(&Answer::Unavailable(reason.into()));
+                batch.answer_rest(&Outcome::Unavailable(Error::failed(reason)));
                 Ok(())
             }
             published = within(PUBLISH_DEADLINE, self.publish_all(batch)) => published?,
@@ -233,7 +232,7 @@ async fn within<T>(deadline: Duration, call: impl Future<Output = T>) -> Result<
 }
 
 fn lost(cause: &dyn std::fmt::Display) -> Error {
-    Error::Failed(format!("the connection to RabbitMQ failed: {cause}; check the broker"))
+    Error::failed(format!("the connection to RabbitMQ failed: {cause}")).with_remedy("check the broker")
 }
 
 fn reply_code(error: &lapin::Error) -> Option<u16> {

@@ -50,7 +50,9 @@ impl Cluster {
     pub fn primary_of(&self, stream: &str) -> Result<Arc<Primary>> {
         let shard = locked(&self.map).owners.get(&Slot::for_key(stream)).cloned();
         shard
-            .ok_or_else(|| Error::Failed("no node of the Redis cluster serves its slot; check the cluster".into()))?
+            .ok_or_else(|| {
+                Error::failed("no node of the Redis cluster serves its slot").with_remedy("check the cluster")
+            })?
             .primary()
     }
 
@@ -69,7 +71,7 @@ impl Cluster {
                 *upkeep = Some(tokio::spawn(shard.clone().tend(self.settings.clone(), self.wish)));
             }
         }
-        let none = Err(Error::Failed("the Redis cluster has no slots assigned; finish creating it".into()));
+        let none = Err(Error::failed("the Redis cluster has no slots assigned").with_remedy("finish creating it"));
         shards.iter().fold(none, |best, shard| best.or(shard.primary().map(drop)))
     }
 
@@ -83,7 +85,7 @@ impl Cluster {
             let address =
                 (host.filter(|host| !host.is_empty()).unwrap_or_else(|| self.guide.0.address.0.clone()), port);
             let shard = new.shards.entry(address.clone()).or_insert_with(|| {
-                let primary = Mutex::new(Err(Error::Failed("connecting to its new primary".into())));
+                let primary = Mutex::new(Err(Error::failed("connecting to its new primary")));
                 old.shards.remove(&address).unwrap_or(Arc::new(Shard { address, primary, upkeep: Mutex::default() }))
             });
             new.owners.extend((first..=last).filter_map(Slot::new).map(|slot| (slot, shard.clone())));

@@ -40,7 +40,7 @@ impl Server {
     /// Secrets are read anew on each call. `what` names the setting in messages.
     pub fn read(url: &Secret, what: &str, tls: &Tls) -> Result<Self> {
         let url = url.reveal_url(what, &["redis", "rediss"])?;
-        let invalid = |cause: &dyn std::fmt::Display| Error::Config(format!("{what} is not valid: {cause}"));
+        let invalid = |cause: &dyn std::fmt::Display| Error::config(format!("{what} is not valid: {cause}"));
         let info = url.as_str().into_connection_info().map_err(|error| invalid(&error))?;
         let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) = info.addr().clone() else {
             return Err(invalid(&"it needs a host"));
@@ -80,7 +80,8 @@ impl Server {
     }
 
     pub fn unreachable(&self, cause: &str) -> Error {
-        Error::Failed(format!("cannot connect to Redis at {self}: {cause}; check the URL, its login and the server"))
+        Error::failed(format!("cannot connect to Redis at {self}: {cause}"))
+            .with_remedy("check the URL, its login and the server")
     }
 }
 
@@ -106,7 +107,7 @@ impl Servers {
                 [Ok(server.clone())].into_iter().chain(others).collect::<Result<_>>().map(Self::Listed)
             }
             (_, []) => Ok(Self::Watched(Box::new(Sentinels::read(redis)?))),
-            _ => Err(Error::Config("`sentinels` and `cluster_nodes` exclude each other: remove one".into())),
+            _ => Err(Error::config("`sentinels` and `cluster_nodes` exclude each other: remove one")),
         }
     }
 
@@ -144,9 +145,9 @@ async fn identify(server: &Server, must_be_cluster: bool) -> Result<Found> {
 
 fn parse_address(node: &str) -> Result<Address> {
     let parts = node.trim().rsplit_once(':').filter(|(host, _)| !host.is_empty() && !host.contains(['@', '/']));
-    parts
-        .and_then(|(host, port)| Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?)))
-        .ok_or_else(|| Error::Config("write each of `cluster_nodes` as HOST:PORT; the login comes from `url`".into()))
+    parts.and_then(|(host, port)| Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?))).ok_or_else(
+        || Error::config("write each of `cluster_nodes` as HOST:PORT").with_remedy("the login comes from `url`"),
+    )
 }
 
 /// Whether the server lacks the command or denies it to this user, as opposed to being out of order.

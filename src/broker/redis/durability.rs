@@ -19,7 +19,7 @@ pub(super) struct Wish {
 impl Wish {
     pub fn of(settings: &config::Redis) -> Result<Self> {
         if settings.min_replicas > 0 && !settings.wait_for_replicas {
-            return Err(Error::Config("`min_replicas` needs `wait_for_replicas = true`: change one".into()));
+            return Err(Error::config("`min_replicas` needs `wait_for_replicas = true`: change one"));
         }
         let min_replicas = settings.min_replicas.into();
         Ok(Self { replicas: settings.wait_for_replicas, min_replicas, fsync: settings.wait_for_fsync })
@@ -50,7 +50,7 @@ impl Abilities {
         let info = ask::<InfoDict>(connection, &["INFO"]).await?.ok();
         let field = |name| info.as_ref().and_then(|info| info.get::<String>(name));
         if field("redis_mode").is_some_and(|mode| mode == "sentinel") {
-            return Err(Error::Failed("the Redis URL is a Sentinel's; list it under `sentinels`".into()));
+            return Err(Error::failed("the Redis URL is a Sentinel's").with_remedy("list it under `sentinels`"));
         }
         let seen = info.as_ref().map(Copies::in_info).unwrap_or_default();
         let wait = wish.replicas && offers(connection, &["WAIT", "0", "1"], seen.replicas > 0, "replicas").await?;
@@ -121,13 +121,13 @@ impl Copies {
 /// Whether a wait works. It is an error to be denied one that is `needed`.
 async fn offers(connection: &mut MultiplexedConnection, wait: &[&str], needed: bool, what: &str) -> Result<bool> {
     match ask::<()>(connection, wait).await? {
-        Err(error) if needed && error.code() == Some("NOPERM") => Err(Error::Failed(format!(
-            "this Redis user may not run {}; extend its ACL, or set wait_for_{what} = false",
-            wait[0]
-        ))),
+        Err(error) if needed && error.code() == Some("NOPERM") => {
+            Err(Error::failed(format!("this Redis user may not run {}", wait[0]))
+                .with_remedy(format!("extend its ACL, or set wait_for_{what} = false")))
+        }
         // It may be promoted later, and its refusal now must not pass for lacking the command.
         Err(error) if error.to_string().contains("replica instances") => {
-            Err(Error::Failed("the Redis server is a read-only replica; point the URL at the primary".into()))
+            Err(Error::failed("the Redis server is a read-only replica").with_remedy("point the URL at the primary"))
         }
         reply => Ok(reply.is_ok()),
     }

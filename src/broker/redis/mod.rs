@@ -19,7 +19,7 @@ use redis::{Cmd, Pipeline, RedisError, ServerError, Value};
 use sentinel::Sentinels;
 use tokio::time::timeout;
 
-use super::{Answer, Batch, CONNECT_DEADLINE, Limits, Message, PUBLISH_DEADLINE, Publisher};
+use super::{Batch, CONNECT_DEADLINE, Limits, Message, Outcome, PUBLISH_DEADLINE, Publisher};
 use crate::{Error, Result, config, wire::Transport};
 
 /// Under `appendfsync everysec`, a write waits out the round before its own, and then its own.
@@ -77,7 +77,8 @@ impl Redis {
         };
         if let Some(reason) = shortfall {
             // One node's trouble holds only the streams that it has.
-            let answer = if in_cluster { Answer::TopicUnavailable } else { Answer::Unavailable }(reason.into());
+            let answer =
+                if in_cluster { Outcome::TopicUnavailable } else { Outcome::Unavailable }(Error::failed(reason));
             indexes.into_iter().for_each(|index| batch.answer(index, answer.clone()));
         }
         Ok(())
@@ -88,7 +89,7 @@ impl Redis {
         // While they cannot be asked, their last word stands.
         let Ok(verdict) = async { Sentinels::read(&self.settings)?.ask().await }.await else { return Ok(()) };
         if verdict.primary.address != primary.server.address {
-            return Err(Error::Failed(format!("the Sentinels have made {} the primary", verdict.primary)));
+            return Err(Error::failed(format!("the Sentinels have made {} the primary", verdict.primary)));
         }
         primary.expect_replicas(verdict.replicas);
         Ok(())
@@ -147,14 +148,14 @@ async fn append(
     }
     let (mut sent, mut cut_off) = (Vec::with_capacity(indexes.len()), Vec::new());
     for &index in indexes {
-        let event = batch.messages[index].event.view();
-        let aggregate = (event.aggregate_type, event.aggregate_id);
+        let event = &*batch.messages[index].event;
+        let aggregate = (&event.aggregate_type, &event.aggregate_id);
         if cut_off.contains(&aggregate) {
-            batch.answer(index, Answer::Later("an earlier event of its aggregate was refused".into()));
-        } else if event.payload.is_some_and(|payload| payload.len() > primary.longest_value) {
+            batch.answer(index, Outcome::Later(Error::failed("an earlier event of its aggregate was refused")));
+        } else if event.payload.as_ref().is_some_and(|payload| payload.len() > primary.longest_value) {
             let reason =
                 "its payload is longer than Redis's proto-max-bulk-len; raise that and replay it, or discard it";
-            batch.answer(index, Answer::Rejected(reason.into()));
+            batch.answer(index, Outcome::Rejected(Error::failed(reason)));
             cut_off.push(aggregate);
         } else {
             pipeline.add_command(xadd(&batch.messages[index], max_len));
@@ -179,11 +180,11 @@ async fn append(
 
 /// Gives the answer in each reply. One that ends the connection is returned only after the rest, because the server
 /// may have recovered and taken the entries that follow it.
-fn pass_on(replies: Vec<Value>, stream: &str, mut answer: impl FnMut(usize, Answer)) -> Result<()> {
+fn pass_on(replies: Vec<Value>, stream: &str, mut answer: impl FnMut(usize, Outcome)) -> Result<()> {
     let mut outcome = Ok(());
     for (position, reply) in replies.into_iter().enumerate() {
         let classified = match reply {
-            Value::BulkString(_) => Ok(Answer::Acked),
+            Value::BulkString(_) => Ok(Outcome::Acked),
             Value::ServerError(error) => classify(&error, stream),
             _ => Err(lost(&"XADD gave no entry ID")),
         };
@@ -193,14 +194,14 @@ fn pass_on(replies: Vec<Value>, stream: &str, mut answer: impl FnMut(usize, Answ
 }
 
 fn xadd(Message { event, envelope, topic, .. }: &Message, max_len: Option<NonZeroU64>) -> Cmd {
-    let (event, payload) = (event.view(), event.payload.as_deref());
+    let payload = event.payload.as_deref();
     let mut command = Cmd::with_capacity(24 + 2 * event.headers.len(), 512 + payload.map_or(0, <[u8]>::len));
     command.arg("XADD").arg(&**topic);
     if let Some(max_len) = max_len {
         command.arg("MAXLEN").arg("~").arg(max_len);
     }
-    command.arg("*").arg("key").arg(envelope.key_of(event));
-    envelope.headers_of(event, Transport::Redis, |name, value| {
+    command.arg("*").arg("key").arg(envelope.key(event));
+    envelope.headers(event, Transport::Redis, |name, value| {
         command.arg(name).arg(value);
     });
     if let Some(payload) = payload {
@@ -217,27 +218,30 @@ fn refusal(error: RedisError) -> Result<ServerError> {
     errors.first().map(|(_, error)| error.clone()).ok_or(is_io.unwrap_or(failure))
 }
 
-fn classify(error: &ServerError, stream: &str) -> Result<Answer> {
+fn classify(error: &ServerError, stream: &str) -> Result<Outcome> {
     let details = cause(&error.details().unwrap_or_default());
-    let topic_unavailable = |reason: String| Ok(Answer::TopicUnavailable(reason.into()));
+    let topic_unavailable = |reason: String| Ok(Outcome::TopicUnavailable(Error::failed(reason)));
     match error.code() {
         "WRONGTYPE" => topic_unavailable(format!("the Redis key `{stream}` is not a stream; delete or rename it")),
         "NOPERM" => {
             topic_unavailable(format!("this Redis user may not append to `{stream}`: {details}; extend its ACL"))
         }
         "ERR" => topic_unavailable(format!("Redis refused to append to `{stream}`: {details}")),
-        "OOM" => Ok(Answer::Unavailable("Redis is out of memory; raise maxmemory, or trim its streams".into())),
+        "OOM" => Ok(Outcome::Unavailable(
+            Error::failed("Redis is out of memory").with_remedy("raise maxmemory, or trim its streams"),
+        )),
         "MOVED" | "ASK" | "TRYAGAIN" => topic_unavailable(format!(
             "`{stream}` is on another node of a Redis cluster; if this lasts, finish the slot's migration, and let \
              this user run CLUSTER SLOTS"
         )),
         // READONLY among them: a new connection may find the new primary.
-        code => Err(Error::Failed(format!("Redis refuses writes: {code} {details}"))),
+        code => Err(Error::failed(format!("Redis refuses writes: {code} {details}"))),
     }
 }
 
 fn lost(error: &dyn std::fmt::Display) -> Error {
-    Error::Failed(format!("the connection to Redis failed: {}; check the server and the URL's login", cause(error)))
+    Error::failed(format!("the connection to Redis failed: {}", cause(error)))
+        .with_remedy("check the server and the URL's login")
 }
 
 async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
@@ -255,6 +259,6 @@ mod tests {
         let mut answers = Vec::new();
         let outcome = pass_on(replies.into(), "stream", |position, answer| answers.push((position, answer)));
         assert!(outcome.unwrap_err().to_string().contains("BUSY"));
-        assert_eq!(answers, [(1, Answer::Acked)]);
+        assert_eq!(answers, [(1, Outcome::Acked)]);
     }
 }

@@ -60,7 +60,8 @@ impl Primary {
         let available = abilities.copies(&mut resting).await?;
         // Were MULTI refused, each XADD would be applied by itself and then reported as failed.
         redis::pipe().cmd("MULTI").cmd("EXEC").exec_async(&mut resting).await.map_err(|error| {
-            Error::Failed(format!("Redis refuses transactions: {}; allow the user +multi and +exec", cause(&error)))
+            Error::failed(format!("Redis refuses transactions: {}", cause(&error)))
+                .with_remedy("allow the user +multi and +exec")
         })?;
         Ok(Self {
             // Where it is not told, the limit is far above the outbox's own.

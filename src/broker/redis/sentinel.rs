@@ -34,7 +34,7 @@ impl Sentinels {
     /// The word of the first Sentinel that is in touch with a quorum, or failing that, of any.
     pub async fn ask(&self) -> Result<Verdict> {
         let mut answers: FuturesUnordered<_> = self.sentinels.iter().map(|sentinel| self.ask_one(sentinel)).collect();
-        let mut best = Err(Error::Config("`sentinels` is empty".into()));
+        let mut best = Err(Error::config("`sentinels` is empty"));
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(verdict) if verdict.has_quorum => return Ok(verdict),
@@ -59,7 +59,8 @@ impl Sentinels {
             RedisResult<Option<Address>>,
         ) = timeout(CONNECT_DEADLINE, asking).await.map_err(|_| sentinel.unreachable("no answer in time"))??;
         let address = address.map_err(failed)?.ok_or_else(|| {
-            Error::Failed(format!("the Sentinels watch no primary called `{name}`; put its name as the host of `url`"))
+            Error::failed(format!("the Sentinels watch no primary called `{name}`"))
+                .with_remedy("put its name as the host of `url`")
         })?;
         // Without a quorum this Sentinel may be the one that is cut off, so those that it cannot see count too.
         let has_quorum = quorum.is_ok();

@@ -86,7 +86,7 @@ impl Session for Group {
             .create_with_context(login)
             .map_err(creation_error)?;
         let topics: Vec<&str> = source.topics.iter().map(String::as_str).collect();
-        consumer.subscribe(&topics).map_err(|error| Error::Config(format!("the topics are not valid: {error}")))?;
+        consumer.subscribe(&topics).map_err(|error| Error::config(format!("the topics are not valid: {error}")))?;
         Ok(Self { consumer: consumer.into(), waiting: None, progress: HashMap::new(), lag: None, measuring: None })
     }
 
@@ -99,7 +99,7 @@ impl Session for Group {
                     fetched.push((message, (partition, offset)));
                 }
                 Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
-                    return Err(Error::Failed(format!("the Kafka consumer failed: {error}")));
+                    return Err(Error::failed(format!("the Kafka consumer failed: {error}")));
                 }
                 // The client recovers from the others by itself.
                 Some(Err(error)) => tracing::warn!(%error, "cannot read from Kafka; still trying"),

@@ -122,7 +122,7 @@ impl Session for Subscription {
     async fn wait(&mut self) {
         let Some(consumer) = &mut self.consumer else { return std::future::pending().await };
         if self.waiting.is_none() {
-            let cancelled = || Err(Error::Failed("RabbitMQ cancelled the consumer: was the queue deleted?".into()));
+            let cancelled = || Err(Error::failed("RabbitMQ cancelled the consumer: was the queue deleted?"));
             self.waiting = Some(consumer.next().await.map_or_else(cancelled, |next| next.map_err(failed)));
         }
     }
@@ -190,9 +190,9 @@ async fn try_declare(
 
 fn short(name: &str) -> Result<ShortString> {
     ShortString::try_new(name)
-        .map_err(|_| Error::Config("a RabbitMQ queue name or binding key is too long: keep it under 240 bytes".into()))
+        .map_err(|_| Error::config("a RabbitMQ queue name or binding key is too long: keep it under 240 bytes"))
 }
 
 fn failed(error: lapin::Error) -> Error {
-    Error::Failed(format!("RabbitMQ: {error}"))
+    Error::failed(format!("RabbitMQ: {error}"))
 }

@@ -179,5 +179,5 @@ fn lock(stream: &str, group: &str) -> String {
 }
 
 pub(in crate::inbox) fn failed(error: RedisError) -> Error {
-    Error::Failed(format!("Redis: {error}"))
+    Error::failed(format!("Redis: {error}"))
 }

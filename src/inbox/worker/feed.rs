@@ -40,7 +40,7 @@ pub(super) async fn run(
         #[cfg(feature = "redis")]
         Destination::Redis(broker) => feed.run::<source::redis::Group>(broker, &source).await,
         #[cfg(not(all(feature = "kafka", feature = "rabbitmq", feature = "redis")))]
-        other => Err(Error::Config(format!("this build lacks the `{}` feature", other.kind()))),
+        other => Err(Error::config(format!("this build lacks the `{}` feature", other.kind()))),
     }
 }
 
@@ -65,7 +65,7 @@ impl Feed {
             let since = Instant::now();
             let error = match opened {
                 // Later on, a missing secret may be in the middle of a rotation.
-                Err(error @ Error::Config(_)) if first => return Err(error),
+                Err(error) if first && error.kind() == crate::ErrorKind::Config => return Err(error),
                 Err(error) => error,
                 Ok(mut session) => {
                     let served = self.serve(&mut session).await;
@@ -155,5 +155,5 @@ impl Feed {
 }
 
 async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(DEADLINE, call).await.unwrap_or_else(|_| Err(Error::Failed("the broker did not answer in time".into())))
+    timeout(DEADLINE, call).await.unwrap_or_else(|_| Err(Error::failed("the broker did not answer in time")))
 }

@@ -121,7 +121,7 @@ impl Worker {
     /// # Errors
     /// When the settings are not valid.
     pub async fn run(mut self, source: Source, stop: impl Future) -> Result<()> {
-        self.validate(&source).map_err(|problem| Error::Config(problem.into()))?;
+        self.validate(&source).map_err(|problem| Error::config(problem))?;
         let options = self.pool.options().clone().min_connections(0).acquire_timeout(Duration::from_secs(5));
         let options = options.max_connections(u32::from(self.concurrency) + 1);
         self.pool = options.connect_lazy_with((*self.pool.connect_options()).clone());
@@ -164,7 +164,7 @@ impl Worker {
 }
 
 fn crashed(error: tokio::task::JoinError) -> Error {
-    Error::Failed(format!("the worker stopped on a fault of its own: {error}"))
+    Error::failed(format!("the worker stopped on a fault of its own: {error}"))
 }
 
 /// Waits between tries at a server that is away: briefly at first, since the cause is often a passing conflict.

@@ -1,7 +1,7 @@
 -- Delete one batch of old claims, settled effects and idle locks, and return how many rows went. Call it until it
 -- returns 0. An event that arrives again after its claim is gone has its effect again.
 -- Stored messages and uncertain effects are never purged.
-CREATE FUNCTION inbox.purge(
+CREATE OR REPLACE FUNCTION inbox.purge(
     older_than interval DEFAULT '90 days', batch_size integer DEFAULT 10000, consumer text DEFAULT NULL
 ) RETURNS bigint
 LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$

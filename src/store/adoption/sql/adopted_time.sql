@@ -1,0 +1,8 @@
+-- The exception blocks in this file write nothing, so they use up no transaction IDs.
+CREATE OR REPLACE FUNCTION outbox.adopted_time(value text, zone text) RETURNS timestamptz LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE WHEN zone IS NULL THEN value::timestamptz ELSE value::timestamp AT TIME ZONE zone END;
+EXCEPTION WHEN data_exception THEN
+    RETURN 'infinity';
+END
+$$;

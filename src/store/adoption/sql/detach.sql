@@ -1,0 +1,10 @@
+CREATE OR REPLACE FUNCTION outbox.detach(adoption text, VARIADIC jobs text[]) RETURNS void LANGUAGE plpgsql
+SET client_min_messages = warning AS $$
+DECLARE
+    job text;
+BEGIN
+    FOREACH job IN ARRAY jobs LOOP
+        EXECUTE format('DROP FUNCTION IF EXISTS %s CASCADE', outbox.adoption_function(adoption, job));
+    END LOOP;
+END
+$$;

@@ -1,0 +1,7 @@
+CREATE OR REPLACE FUNCTION outbox.json_or_null(value text) RETURNS json LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    RETURN value::json;
+EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
+    RETURN NULL;
+END
+$$;

@@ -1,0 +1,2 @@
+CREATE OR REPLACE FUNCTION outbox.lane_of(key bigint) RETURNS integer LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN (key >> 58) + 32;
