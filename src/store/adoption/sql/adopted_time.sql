@@ -1,5 +1,6 @@
 -- The exception blocks in this file write nothing, so they use up no transaction IDs.
-CREATE OR REPLACE FUNCTION outbox.adopted_time(value text, zone text) RETURNS timestamptz LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION outbox.adopted_time(value text, zone text) RETURNS timestamptz LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN CASE WHEN zone IS NULL THEN value::timestamptz ELSE value::timestamp AT TIME ZONE zone END;
 EXCEPTION WHEN data_exception THEN

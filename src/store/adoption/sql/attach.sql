@@ -1,6 +1,7 @@
 -- Creates or replaces a trigger, whose function runs as the owner of `owned_like` and nobody else may call.
 CREATE OR REPLACE FUNCTION outbox.attach(adoption text, job text, body text, owned_like regclass) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     adopted outbox.adoptions := (SELECT a FROM outbox.adoptions a WHERE name = adoption);
     routine text := outbox.adoption_function(adoption, job);

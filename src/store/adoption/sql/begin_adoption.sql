@@ -1,6 +1,7 @@
 -- Records an adoption, or the repeat of one. `backfill` is the condition on the old rows, or NULL for none.
 CREATE OR REPLACE FUNCTION outbox.begin_adoption(adoption text, adopted regclass, backfill text) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     holder regclass := (SELECT source FROM outbox.adoptions JOIN pg_class ON oid = source WHERE name = adoption);
 BEGIN

@@ -1,6 +1,7 @@
 -- A version 8 UUID that depends on the table and the row's ID and, if asked, on what the row says.
 CREATE OR REPLACE FUNCTION outbox.derived_id(name text, event outbox.adopted_row, with_content boolean) RETURNS uuid
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     hash bytea := sha256(convert_to(ARRAY[name, event.id]::text, 'UTF8'));
 BEGIN

@@ -1,5 +1,6 @@
 CREATE OR REPLACE FUNCTION outbox.detach(adoption text, VARIADIC jobs text[]) RETURNS void LANGUAGE plpgsql
-SET client_min_messages = warning AS $$
+SET client_min_messages = warning
+SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     job text;
 BEGIN

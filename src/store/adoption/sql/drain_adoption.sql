@@ -1,7 +1,8 @@
 -- Forwards the head of the queue, or all of it for NULL. A row that commits late has no order to keep with those
 -- that passed it.
 CREATE OR REPLACE FUNCTION outbox.drain_adoption(adoption text, max_rows integer) RETURNS bigint LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
+SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     queued record;
     drained bigint := 0;

@@ -1,4 +1,5 @@
-CREATE OR REPLACE FUNCTION outbox.end_adoption(adoption text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION outbox.end_adoption(adoption text) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     DELETE FROM outbox.adoptions WHERE name = adoption AND stage = 'forwarding';
     IF NOT FOUND THEN

@@ -1,5 +1,6 @@
 -- Empties the queue and lets new rows go straight to the outbox. False when the writers could not be paused.
-CREATE OR REPLACE FUNCTION outbox.finish_adoption(adoption text, max_pause_ms integer) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION outbox.finish_adoption(adoption text, max_pause_ms integer) RETURNS boolean LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     adopted regclass := (SELECT source FROM outbox.adoptions WHERE name = adoption AND stage <> 'forwarding');
 BEGIN

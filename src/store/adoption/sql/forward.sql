@@ -1,6 +1,7 @@
 -- Makes an event of a row. It runs in the application's transaction, so no value may make it fail.
 CREATE OR REPLACE FUNCTION outbox.forward(name text, event outbox.adopted_row, backfilled boolean) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     event_id uuid;
     as_json json := outbox.json_or_null(event.payload);

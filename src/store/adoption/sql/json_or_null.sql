@@ -1,4 +1,5 @@
-CREATE OR REPLACE FUNCTION outbox.json_or_null(value text) RETURNS json LANGUAGE plpgsql STRICT AS $$
+CREATE OR REPLACE FUNCTION outbox.json_or_null(value text) RETURNS json LANGUAGE plpgsql STRICT
+SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN value::json;
 EXCEPTION WHEN data_exception OR program_limit_exceeded THEN

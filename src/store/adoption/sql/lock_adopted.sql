@@ -1,5 +1,6 @@
 -- Locks a table for a change of its triggers. Dropping one takes a lock that also keeps readers out.
-CREATE OR REPLACE FUNCTION outbox.lock_adopted(source regclass, max_pause_ms integer) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION outbox.lock_adopted(source regclass, max_pause_ms integer) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     adopted boolean := EXISTS (SELECT FROM pg_trigger WHERE tgrelid = source AND tgname = 'outboxd_forward');
 BEGIN

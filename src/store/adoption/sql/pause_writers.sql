@@ -1,6 +1,7 @@
 -- Locks a table until the transaction ends. Writers queue behind a waiting lock, so each wait is short.
 CREATE OR REPLACE FUNCTION outbox.pause_writers(source regclass, mode text, max_pause_ms integer, tries integer) RETURNS boolean
-LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+LANGUAGE plpgsql SET lock_timeout = 0
+SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         RAISE 'an older snapshot would miss rows: adopt a table at the isolation level READ COMMITTED';
