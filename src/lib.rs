@@ -13,13 +13,16 @@ pub mod doctor;
 mod enqueue;
 mod error;
 mod event;
+mod finding;
 #[cfg(feature = "cli")]
 mod http;
 pub mod inbox;
 mod outcome;
+mod pem;
 pub mod relay;
 pub mod report;
 pub mod routing;
+mod secret;
 pub mod store;
 pub mod wire;
 

@@ -1,5 +1,4 @@
 //! Messages on their way to a broker, and the answers on their way back.
-#![cfg_attr(not(all(feature = "kafka", feature = "rabbitmq", feature = "redis")), allow(dead_code))]
 
 use std::sync::{
     Arc,

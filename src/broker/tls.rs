@@ -1,9 +1,30 @@
 //! Certificates for the clients that use rustls.
 
-use crate::{
-    Error, Result,
-    config::{Tls, pem},
-};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Deserializer};
+
+use crate::{Error, Result, pem, secret::expanded};
+
+/// PEM files for a TLS connection, read again at each reconnect.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Tls {
+    /// The authority that signed the server's certificate, where the system's own do not include it.
+    #[serde(default, deserialize_with = "path")]
+    pub ca_file: Option<PathBuf>,
+    /// The client's certificate.
+    #[serde(default, deserialize_with = "path")]
+    pub cert_file: Option<PathBuf>,
+    /// The client's private key.
+    #[serde(default, deserialize_with = "path")]
+    pub key_file: Option<PathBuf>,
+}
+
+fn path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D::Error> {
+    expanded(deserializer).map(Some)
+}
 
 /// The contents of a destination's PEM files.
 pub(super) struct Pem {

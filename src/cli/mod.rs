@@ -19,8 +19,9 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::{
     Error, Result,
-    config::{Config, Secret, secret::without_logins},
+    config::{Config, Secret},
     db::Schema,
+    secret::without_logins,
 };
 
 /// Relays events from a PostgreSQL outbox to Kafka, RabbitMQ and Redis Streams

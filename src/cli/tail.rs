@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::output;
 use crate::{
     Error, Event, Result,
+    broker::tail,
     config::{Config, Destination},
-    inbox::tail::tail,
 };
 
 #[derive(clap::Args)]
@@ -28,13 +28,18 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, config: Config) -> Result<()> {
     let mut left = args.limit.map_or(u64::MAX, NonZeroU64::get);
-    tail(destination(&config, args.destination.as_deref())?, &args.topic, args.from_start, |position, event| {
-        let mut line = event.map_or_else(|error| json!({ "error": error.to_string() }), describe);
-        line["position"] = position.into();
-        output::line(line)?;
-        left -= 1;
-        Ok(if left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-    })
+    tail(
+        destination(&config, args.destination.as_deref())?,
+        &args.topic,
+        args.from_start,
+        |position: String, event: Result<Event>| {
+            let mut line = event.map_or_else(|error| json!({ "error": error.to_string() }), describe);
+            line["position"] = position.into();
+            output::line(line)?;
+            left -= 1;
+            Ok(if left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        },
+    )
     .await
 }
 

@@ -1,21 +1,20 @@
 //! Configuration: what a file may say, and the defaults.
 
-mod destination;
 mod parse;
-pub(crate) mod pem;
-pub(crate) mod secret;
 
 use std::{collections::BTreeMap, num::NonZeroU16, path::Path, str::FromStr, time::Duration};
 
-pub use destination::{Destination, Kafka, RabbitMq, Redis, Tls};
-pub use secret::Secret;
-use secret::expanded;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::{
     Error, Result,
     db::Schema,
+    secret::{expanded, read_text},
     wire::{Format, Key},
+};
+pub use crate::{
+    broker::{Destination, Kafka, RabbitMq, Redis, Tls},
+    secret::Secret,
 };
 
 /// Everything that a configuration file can set.
@@ -159,16 +158,6 @@ impl Default for Retry {
 impl Default for Retention {
     fn default() -> Self {
         Self { processed: Duration::from_hours(30 * 24), is_stated: false }
-    }
-}
-
-/// Reads a text file, with or without a byte-order mark.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let bytes =
-        std::fs::read(path).map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        _ => Err(Error::config(format!("{} is not UTF-8 text: save it as UTF-8", path.display()))),
     }
 }
 

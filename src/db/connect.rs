@@ -5,10 +5,7 @@ use sqlx::{
     postgres::{PgConnectOptions, PgSslMode},
 };
 
-use crate::{
-    Error, Result,
-    config::{Secret, pem},
-};
+use crate::{Error, Result, config::Secret, pem};
 
 /// The URL parameters that sqlx understands. It would log any other, value included, and providers add many.
 const PARAMETERS: [&str; 12] = [

@@ -1,10 +1,5 @@
 //! Finds what is wrong with a deployment, and says how to fix it. It publishes nothing and changes nothing.
 
-mod destination;
-#[cfg(feature = "kafka")]
-mod kafka;
-#[cfg(feature = "redis")]
-mod redis;
 mod relays;
 mod routes;
 mod schema;
@@ -15,7 +10,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use crate::{Error, Result, admin::Admin, broker, config::Config, db::grants::Grant, routing::Router, store::Store};
+pub use crate::finding::{Finding, Severity};
+use crate::{
+    Error, Result, admin::Admin, broker, config::Config, db::grants::Grant, finding::listed, routing::Router,
+    store::Store,
+};
 
 /// What to look at, besides the configuration.
 #[derive(Clone, Debug)]
@@ -33,29 +32,6 @@ pub struct Check {
     pub name: String,
     /// The gravest first. Empty when all is well.
     pub findings: Vec<Finding>,
-}
-
-/// Something wrong, and its remedy.
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    /// How much it matters.
-    pub severity: Severity,
-    /// What is wrong.
-    pub problem: String,
-    /// What to do, in words or as SQL.
-    pub fix: String,
-}
-
-/// How much a finding matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    /// Events are stuck or at stake now.
-    Error,
-    /// Events flow, but a failure or a backlog would cost more than it need.
-    Warning,
-    /// This could not be checked.
-    Unchecked,
 }
 
 /// Runs every check. One that cannot run says so, and does not stop the others.
@@ -76,7 +52,7 @@ pub async fn examine(config: &Config, options: &Options) -> Result<Vec<Check>> {
     if let Some(router) = &router {
         let visits = config.destinations.iter().enumerate().map(|(position, (name, settings))| {
             let topics = routes::topics(router, position, &kinds);
-            async move { Check::new(&format!("destination {name}"), destination::check(settings, &topics).await) }
+            async move { Check::new(&format!("destination {name}"), broker::check(settings, &topics).await) }
         });
         checks.extend(join_all(visits).await);
     }
@@ -130,23 +106,9 @@ impl Check {
 }
 
 impl Severity {
-    fn finding(self, problem: impl Into<String>, fix: impl Into<String>) -> Finding {
-        Finding { severity: self, problem: problem.into(), fix: fix.into() }
-    }
-
     /// From one of this crate's errors or reasons, which give a remedy after the cause.
     fn explained(self, context: &str, reason: &str) -> Finding {
         let (cause, fix) = reason.rsplit_once("; ").unwrap_or((reason, "remove that cause, and run this again"));
         self.finding(format!("{context}{cause}"), fix)
-    }
-}
-
-/// The first few names, in backquotes.
-fn listed<T: std::fmt::Display>(names: impl IntoIterator<Item = T>) -> String {
-    const SHOWN: usize = 10;
-    let names: Vec<_> = names.into_iter().map(|name| format!("`{name:.200}`")).collect();
-    match names.split_at_checked(SHOWN) {
-        Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
-        _ => names.join(", "),
     }
 }

@@ -17,19 +17,17 @@ mod reason;
 mod message;
 #[cfg(any(feature = "kafka", feature = "rabbitmq", feature = "redis"))]
 mod source;
-#[cfg(feature = "cli")]
-pub(crate) mod tail;
 #[cfg(any(feature = "kafka", feature = "rabbitmq", feature = "redis"))]
 mod worker;
 
+#[cfg(feature = "kafka")]
+pub use crate::broker::kafka::consume::decode as from_kafka;
+#[cfg(feature = "rabbitmq")]
+pub use crate::broker::rabbitmq::consume::decode as from_rabbitmq;
+#[cfg(feature = "redis")]
+pub use crate::broker::redis::consume::decode as from_redis;
 pub use claim::{Outcome, claim, claim_batch, claim_locked, once};
 pub use effect::Effect;
-#[cfg(feature = "kafka")]
-pub use source::kafka::decode as from_kafka;
-#[cfg(feature = "rabbitmq")]
-pub use source::rabbitmq::decode as from_rabbitmq;
-#[cfg(feature = "redis")]
-pub use source::redis::decode as from_redis;
 #[cfg(any(feature = "kafka", feature = "rabbitmq", feature = "redis"))]
 pub use {
     source::Source,

@@ -2,16 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use backon::BackoffBuilder;
 use tokio::{
     sync::{SetOnce, mpsc::UnboundedSender},
     time::{sleep, timeout},
 };
 
-use super::retry::reconnect_backoff;
 use crate::{
     Error, Error as Reason, Result,
-    broker::{self, Batch, Limits, Outcome as Answer, Publisher},
+    broker::{Batch, Limits, Outcome as Answer, Publisher, Reconnect},
     config::Destination,
 };
 
@@ -42,23 +40,22 @@ impl Source {
 
     /// Connects, and connects again whenever the connection fails, for as long as anybody listens.
     pub async fn keep_connected(self, position: usize, changes: UnboundedSender<LinkChange>) {
-        let mut backoff = reconnect_backoff().build();
+        let mut reconnect = Reconnect::new();
         while !changes.is_closed() {
             let connected = match &self {
-                Self::Broker(destination) => broker::connect(destination).await,
+                Self::Broker(destination) => reconnect.connect(destination.kind(), destination).await,
                 Self::Handler(handler) => Ok(handler.clone()),
             };
             let error = match connected {
                 Ok(publisher) => {
                     let link = Arc::new(Link { publisher, broken: SetOnce::new() });
                     let _ = changes.send((position, Ok(link.clone())));
-                    backoff = reconnect_backoff().build();
                     link.failure().await
                 }
                 Err(error) => error,
             };
             let _ = changes.send((position, Err(error)));
-            sleep(backoff.next().unwrap_or_default()).await;
+            reconnect.pause().await;
         }
     }
 }

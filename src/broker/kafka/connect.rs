@@ -15,7 +15,8 @@ use rdkafka::{
 };
 use tokio::task::spawn_blocking;
 
-use crate::{Error, Result, broker::CONNECT_DEADLINE, config};
+use super::settings::Kafka;
+use crate::{Error, Result, broker::CONNECT_DEADLINE, secret::Secret};
 
 const MECHANISMS: [&str; 4] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
 /// The properties that name a file which librdkafka reads once.
@@ -27,7 +28,7 @@ const TOKEN_LIFETIME: Duration = Duration::from_secs(5);
 const TROUBLE_LASTS: Duration = Duration::from_mins(1);
 
 /// The destination's own properties on top of `defaults`. Secrets are read anew on each call.
-pub(crate) fn client_config(kafka: &config::Kafka, defaults: &[(&str, &str)]) -> Result<ClientConfig> {
+pub(crate) fn client_config(kafka: &Kafka, defaults: &[(&str, &str)]) -> Result<ClientConfig> {
     // Left to librdkafka, OpenSSL frees its state at exit, and a client thread that is still running crashes on it.
     openssl_sys::init();
     let mut client = ClientConfig::new();
@@ -43,7 +44,7 @@ pub(crate) fn client_config(kafka: &config::Kafka, defaults: &[(&str, &str)]) ->
 }
 
 /// librdkafka ignores settings that its protocol has no use for, and would then connect without them.
-fn check_login(client: &ClientConfig, kafka: &config::Kafka) -> Result<(), &'static str> {
+fn check_login(client: &ClientConfig, kafka: &Kafka) -> Result<(), &'static str> {
     let protocol = client.get("security.protocol").unwrap_or_default().to_lowercase();
     let mechanism = client.get("sasl.mechanism").or(client.get("sasl.mechanisms")).unwrap_or_default();
     let has =
@@ -75,7 +76,7 @@ fn check_login(client: &ClientConfig, kafka: &config::Kafka) -> Result<(), &'sta
 
 /// The context of every client: it supplies tokens, and knows why connections fail.
 pub(crate) struct Login {
-    settings: config::Kafka,
+    settings: Kafka,
     /// What the client was created with.
     secrets: Secrets,
     /// librdkafka tells of failed connections only through its context.
@@ -87,7 +88,7 @@ type Secrets = BTreeMap<String, (String, Option<Vec<u8>>)>;
 
 impl Login {
     /// Call it before [`client_config`], so that a rotation between the two is seen as a change.
-    pub fn new(kafka: &config::Kafka) -> Result<Self> {
+    pub fn new(kafka: &Kafka) -> Result<Self> {
         Ok(Self { settings: kafka.clone(), secrets: secrets(kafka)?, trouble: Mutex::default() })
     }
 
@@ -116,8 +117,8 @@ impl Login {
     }
 }
 
-fn secrets(kafka: &config::Kafka) -> Result<Secrets> {
-    let read = |(name, value): (&String, &config::Secret)| {
+fn secrets(kafka: &Kafka) -> Result<Secrets> {
+    let read = |(name, value): (&String, &Secret)| {
         let value = value.reveal()?;
         let contents = FILES.contains(&&**name).then(|| std::fs::read(&value).ok()).flatten();
         Ok((name.clone(), (value, contents)))
@@ -126,8 +127,8 @@ fn secrets(kafka: &config::Kafka) -> Result<Secrets> {
 }
 
 /// The token as it is now.
-pub(super) fn token(kafka: &config::Kafka) -> Result<Option<String>> {
-    let token = kafka.oauth_token.as_ref().map(config::Secret::reveal).transpose()?;
+pub(super) fn token(kafka: &Kafka) -> Result<Option<String>> {
+    let token = kafka.oauth_token.as_ref().map(Secret::reveal).transpose()?;
     match token.as_deref().map(str::trim) {
         // librdkafka would refuse it too, with a message that quotes it.
         Some(token) if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) => {

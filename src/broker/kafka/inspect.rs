@@ -12,14 +12,20 @@ use rdkafka::{
     metadata::{MetadataPartition, MetadataTopic},
 };
 
-use super::connect::{Login, client_config, creation_error, metadata};
-use crate::{Result, broker::CONNECT_DEADLINE, config};
+use super::{
+    connect::{Login, client_config, creation_error, metadata},
+    settings::Kafka,
+};
+use crate::{Result, broker::CONNECT_DEADLINE};
 
 pub(crate) struct Cluster {
     /// Those of the wanted topics that exist, as far as this login may know.
     pub topics: BTreeMap<String, Topic>,
     /// Whether it is known that a first publish creates a topic.
     pub creates_topics: bool,
+    pub brokers: usize,
+    /// The default for topics. `None` when this login may not describe it.
+    pub min_in_sync: Option<usize>,
 }
 
 /// Each figure is that of the worst partition.
@@ -31,7 +37,7 @@ pub(crate) struct Topic {
     pub min_in_sync: Option<usize>,
 }
 
-pub(crate) async fn inspect(kafka: &config::Kafka, wanted: &BTreeSet<String>) -> Result<Cluster> {
+pub(crate) async fn inspect(kafka: &Kafka, wanted: &BTreeSet<String>) -> Result<Cluster> {
     let (login, mut client) = (Login::new(kafka)?, client_config(kafka, &[])?);
     let may_create = client.get("allow.auto.create.topics") != Some("false");
     // The client wants a group's name, but never joins it.
@@ -48,18 +54,21 @@ pub(crate) async fn inspect(kafka: &config::Kafka, wanted: &BTreeSet<String>) ->
     let options = AdminOptions::new().request_timeout(Some(CONNECT_DEADLINE));
     let described = admin.describe_configs(&resources, &options).await.unwrap_or_default();
 
-    let mut creates_topics = false;
+    let (mut creates_topics, mut min_in_sync) = (false, None);
     for resource in described.into_iter().flatten() {
         let value = |name| resource.get(name).and_then(|entry| entry.value.as_deref());
+        let minimum = value("min.insync.replicas").and_then(|text| text.parse().ok());
         match &resource.specifier {
             OwnedResourceSpecifier::Topic(name) => {
-                let minimum = value("min.insync.replicas").and_then(|text| text.parse().ok());
                 topics.entry(name.clone()).and_modify(|topic| topic.min_in_sync = minimum);
             }
-            _ => creates_topics = may_create && value("auto.create.topics.enable") == Some("true"),
+            _ => {
+                creates_topics = may_create && value("auto.create.topics.enable") == Some("true");
+                min_in_sync = minimum;
+            }
         }
     }
-    Ok(Cluster { topics, creates_topics })
+    Ok(Cluster { topics, creates_topics, brokers: metadata.brokers().len(), min_in_sync })
 }
 
 impl Topic {

@@ -13,8 +13,9 @@ use super::{
     client::Client,
     connect::{Login, client_config, creation_error, token},
     reports::{Receipt, Reports, Stalls},
+    settings::Kafka,
 };
-use crate::{Error, Result, broker::CONNECT_DEADLINE, config};
+use crate::{Error, Result, broker::CONNECT_DEADLINE};
 
 /// What a destination's properties may change.
 const DEFAULTS: &[(&str, &str)] = &[
@@ -46,14 +47,14 @@ pub(super) struct Producer {
     serving: JoinHandle<()>,
 }
 
-pub(crate) fn validate(settings: &config::Kafka) -> Result<()> {
+pub(crate) fn validate(settings: &Kafka) -> Result<()> {
     let mut config = producer_config(settings)?;
     token(settings)?;
     config.remove("bootstrap.servers");
     config.create::<BaseProducer>().map(drop).map_err(creation_error)
 }
 
-fn producer_config(settings: &config::Kafka) -> Result<ClientConfig> {
+fn producer_config(settings: &Kafka) -> Result<ClientConfig> {
     let mut config = client_config(settings, DEFAULTS)?;
     for (name, allowed, harm) in FIXED {
         if config.get(name).is_some_and(|value| !allowed.contains(&value)) {
@@ -68,7 +69,7 @@ fn producer_config(settings: &config::Kafka) -> Result<ClientConfig> {
 }
 
 impl Producer {
-    pub fn new(settings: &config::Kafka, overrides: &[(&str, &str)], stalls: &Arc<Stalls>) -> Result<Self> {
+    pub fn new(settings: &Kafka, overrides: &[(&str, &str)], stalls: &Arc<Stalls>) -> Result<Self> {
         let reports = Reports::new(stalls.clone(), Login::new(settings)?);
         let mut config = producer_config(settings)?;
         for (name, value) in overrides {

@@ -10,7 +10,8 @@ use tokio::time::timeout;
 use crate::{
     Error, Result,
     broker::{CONNECT_DEADLINE, tls::Pem},
-    config::{self, secret::address},
+    config,
+    secret::address,
 };
 
 /// The destination's URI, its address for messages, and its certificates. Secrets are read anew on each call.

@@ -1,7 +1,11 @@
 //! Publishing to RabbitMQ. Acknowledged means a publisher confirm with no return.
 
 pub(crate) mod connect;
+pub(crate) mod consume;
 mod encode;
+pub(super) mod settings;
+#[cfg(feature = "cli")]
+pub(super) mod tail;
 
 use std::{
     sync::{

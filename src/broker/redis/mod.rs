@@ -1,11 +1,16 @@
 //! Publishing to Redis Streams. Acknowledged means an entry ID, and then the replicas' and the disk's word.
 
+pub(super) mod check;
 mod cluster;
 pub(crate) mod connect;
+pub(crate) mod consume;
 mod durability;
 pub(crate) mod inspect;
 mod primary;
 mod sentinel;
+pub(super) mod settings;
+#[cfg(feature = "cli")]
+pub(super) mod tail;
 
 use std::{num::NonZeroU64, sync::Arc, time::Duration};
 

@@ -4,10 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::{
     Event,
-    inbox::{
-        database::storable,
-        message::{Headers, Message},
-    },
+    broker::{Headers, Received},
+    inbox::database::storable,
     wire,
 };
 
@@ -24,8 +22,8 @@ pub(super) struct Delivery {
 }
 
 impl Delivery {
-    pub(super) fn new(message: Message, ticket: Option<u64>) -> Self {
-        let Message { headers, key, payload } = message;
+    pub(super) fn new(message: Received, ticket: Option<u64>) -> Self {
+        let Received { headers, key, payload } = message;
         let (event, undecodable) = match wire::decode(headers.clone(), key.as_deref(), None) {
             Ok(event) => (event, None),
             Err(error) => {

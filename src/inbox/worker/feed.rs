@@ -4,14 +4,14 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::{
     sync::mpsc::{UnboundedReceiver, UnboundedSender},
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 
-use super::{Context, backoff, delivery::Delivery};
+use super::{Context, delivery::Delivery};
 use crate::{
     Error, Result,
-    config::Destination,
-    inbox::source::{self, Session, Source},
+    broker::{self, Consumer, Reconnect},
+    inbox::Source,
 };
 
 const MAX_BYTES: usize = 64 << 20;
@@ -32,16 +32,7 @@ pub(super) async fn run(
     // Enough for every transaction to be full, and to see past a run of one aggregate's events.
     let capacity = (largest_batch * usize::from(worker.concurrency)).max(2000);
     let feed = Feed { context, deliver, tickets, capacity, sizes: HashMap::new(), bytes: 0, next_ticket: 0 };
-    match &source.destination {
-        #[cfg(feature = "kafka")]
-        Destination::Kafka(broker) => feed.run::<source::kafka::Group>(broker, &source).await,
-        #[cfg(feature = "rabbitmq")]
-        Destination::RabbitMq(broker) => feed.run::<source::rabbitmq::Subscription>(broker, &source).await,
-        #[cfg(feature = "redis")]
-        Destination::Redis(broker) => feed.run::<source::redis::Group>(broker, &source).await,
-        #[cfg(not(all(feature = "kafka", feature = "rabbitmq", feature = "redis")))]
-        other => Err(Error::config(format!("this build lacks the `{}` feature", other.kind()))),
-    }
+    feed.run(&source).await
 }
 
 struct Feed {
@@ -56,19 +47,19 @@ struct Feed {
 }
 
 impl Feed {
-    async fn run<S: Session>(mut self, broker: &S::Settings, source: &Source) -> Result<()> {
+    async fn run(mut self, source: &Source) -> Result<()> {
         let context = self.context.clone();
         let (worker, stopping) = (&context.worker.name, &context.stopping);
-        let group = source.group.as_ref().unwrap_or(worker);
-        let (mut delays, mut first) = (backoff(), true);
-        while let Some(opened) = stopping.run_until_cancelled(in_time(S::open(broker, source, group))).await {
-            let since = Instant::now();
+        let subscription = source.subscription(worker);
+        let open = || in_time(broker::subscribe(&source.destination, &subscription));
+        let (mut reconnect, mut first) = (Reconnect::new(), true);
+        while let Some(opened) = stopping.run_until_cancelled(open()).await {
             let error = match opened {
                 // Later on, a missing secret may be in the middle of a rotation.
                 Err(error) if first && error.kind() == crate::ErrorKind::Config => return Err(error),
                 Err(error) => error,
                 Ok(mut session) => {
-                    let served = self.serve(&mut session).await;
+                    let served = self.serve(&mut *session).await;
                     let _ = timeout(CLOSE_DEADLINE, session.close()).await;
                     metrics::gauge!("outboxd_inbox_active", "worker" => worker.clone()).set(0);
                     let Err(error) = served else { break };
@@ -77,15 +68,12 @@ impl Feed {
             };
             tracing::warn!(worker, %error, "cannot consume; trying again");
             first = false;
-            if since.elapsed() > DEADLINE {
-                delays = backoff();
-            }
-            stopping.run_until_cancelled(sleep(delays.next().unwrap_or_default())).await;
+            stopping.run_until_cancelled(reconnect.pause()).await;
         }
         Ok(())
     }
 
-    async fn serve<S: Session>(&mut self, session: &mut S) -> Result<()> {
+    async fn serve(&mut self, session: &mut dyn Consumer) -> Result<()> {
         let mut receipts = HashMap::new();
         let mut finished = Vec::new();
         let (mut next_check, mut active) = (Instant::now(), None);
@@ -141,7 +129,7 @@ impl Feed {
         self.capacity.saturating_sub(self.sizes.len()).min(by_size).min(MAX_FETCH)
     }
 
-    async fn check(&mut self, session: &mut impl Session, was_active: &mut Option<bool>) -> Result<()> {
+    async fn check(&mut self, session: &mut dyn Consumer, was_active: &mut Option<bool>) -> Result<()> {
         let standing = in_time(session.check()).await?;
         let worker = &self.context.worker.name;
         if was_active.replace(standing.active) != Some(standing.active) {

@@ -3,17 +3,20 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use redis::{
     RedisError, Script, Value,
     streams::{StreamId, StreamInfoGroupsReply},
 };
+use slab::Slab;
 
-use super::{Session, Source, Standing};
+use super::{
+    connect::{Connection, connect},
+    settings::Redis,
+};
 use crate::{
     Error, Event, Result,
-    broker::redis::connect::{Connection, connect},
-    config,
-    inbox::message::{Message, text},
+    broker::{self, Receipt, Received, Standing, Subscription, text},
 };
 
 /// A script cannot block, so an idle worker polls.
@@ -28,8 +31,8 @@ pub fn decode(entry: &StreamId) -> Result<Event> {
     message(entry.map.iter().map(|(name, value)| (name.clone(), bytes(value.clone())))).decode()
 }
 
-fn message(fields: impl Iterator<Item = (String, Vec<u8>)>) -> Message {
-    let mut message = Message::default();
+fn message(fields: impl Iterator<Item = (String, Vec<u8>)>) -> Received {
+    let mut message = Received::default();
     for (name, value) in fields {
         match name.as_str() {
             "payload" => message.payload = Some(value),
@@ -41,7 +44,7 @@ fn message(fields: impl Iterator<Item = (String, Vec<u8>)>) -> Message {
 }
 
 /// An entry's message and ID. Redis 6 gives nil for a pending entry that was deleted.
-pub(in crate::inbox) fn entry(value: Value) -> Option<(Message, String)> {
+pub(super) fn entry(value: Value) -> Option<(Received, String)> {
     let [id, fields] = <[Value; 2]>::try_from(value.into_sequence().ok()?).ok()?;
     let mut fields = fields.into_sequence().ok()?.into_iter().map(bytes);
     Some((message(std::iter::from_fn(|| Some((text(fields.next()?), fields.next()?)))), text(bytes(id))))
@@ -51,7 +54,7 @@ fn bytes(value: Value) -> Vec<u8> {
     if let Value::BulkString(bytes) = value { bytes } else { Vec::new() }
 }
 
-pub(in crate::inbox) struct Group {
+pub(crate) struct Group {
     connection: Connection,
     read: Script,
     name: String,
@@ -59,6 +62,8 @@ pub(in crate::inbox) struct Group {
     token: String,
     takeover: Duration,
     streams: Vec<Stream>,
+    /// The index of the stream and the ID of each unacknowledged entry, by receipt.
+    open: Slab<(usize, String)>,
 }
 
 struct Stream {
@@ -69,15 +74,12 @@ struct Stream {
     cursor: String,
 }
 
-impl Session for Group {
-    type Settings = config::Redis;
-    /// The index of the stream, and the entry's ID.
-    type Receipt = (usize, String);
-
-    async fn open(redis: &config::Redis, source: &Source, group: &str) -> Result<Self> {
+impl Group {
+    pub async fn open(redis: &Redis, subscription: &Subscription) -> Result<Self> {
+        let group = subscription.group.as_str();
         let mut connection = connect(redis).await?;
         let mut streams = Vec::new();
-        for name in &source.topics {
+        for name in &subscription.topics {
             let mut create = redis::cmd("XGROUP");
             create.arg("CREATE").arg(name).arg(group).arg(0).arg("MKSTREAM");
             match create.exec_async(&mut connection).await {
@@ -87,17 +89,28 @@ impl Session for Group {
             }
             streams.push(Stream { name: name.clone(), lock: lock(name, group), active: false, cursor: String::new() });
         }
-        let token = if source.ordered { uuid::Uuid::new_v4().to_string() } else { String::new() };
-        let read = Script::new(include_str!("redis_read.lua"));
-        Ok(Self { connection, read, name: group.to_owned(), token, takeover: source.takeover, streams })
+        let token = if subscription.ordered { uuid::Uuid::new_v4().to_string() } else { String::new() };
+        let read = Script::new(include_str!("read.lua"));
+        Ok(Self {
+            connection,
+            read,
+            name: group.to_owned(),
+            token,
+            takeover: subscription.takeover,
+            streams,
+            open: Slab::new(),
+        })
     }
+}
 
-    async fn fetch(&mut self, max: usize) -> Result<Vec<(Message, Self::Receipt)>> {
+#[async_trait]
+impl broker::Consumer for Group {
+    async fn fetch(&mut self, max: usize) -> Result<Vec<(Received, Receipt)>> {
         let (mut fetched, share) = (Vec::new(), max.div_ceil(self.streams.len()));
         for index in 0..self.streams.len() {
             if self.streams[index].active {
                 let entries = self.read(index, share).await?.into_iter().filter_map(entry);
-                fetched.extend(entries.map(|(message, id)| (message, (index, id))));
+                fetched.extend(entries.map(|(message, id)| (message, self.open.insert((index, id)) as Receipt)));
             }
         }
         Ok(fetched)
@@ -107,9 +120,10 @@ impl Session for Group {
         tokio::time::sleep(POLL).await;
     }
 
-    async fn acknowledge(&mut self, receipts: Vec<Self::Receipt>) -> Result<()> {
+    async fn acknowledge(&mut self, receipts: Vec<Receipt>) -> Result<()> {
+        let entries: Vec<_> = receipts.into_iter().filter_map(|it| self.open.try_remove(it as usize)).collect();
         for (index, stream) in self.streams.iter().enumerate() {
-            let ids: Vec<&String> = receipts.iter().filter(|(own, _)| *own == index).map(|(_, id)| id).collect();
+            let ids: Vec<&String> = entries.iter().filter(|(own, _)| *own == index).map(|(_, id)| id).collect();
             if !ids.is_empty() {
                 let mut ack = redis::cmd("XACK");
                 ack.arg(&stream.name)
@@ -141,7 +155,7 @@ impl Session for Group {
         Ok(Standing { active: self.streams.iter().any(|stream| stream.active), lag })
     }
 
-    async fn close(mut self) {
+    async fn close(mut self: Box<Self>) {
         for stream in &self.streams {
             // If this fails, the lock expires.
             let mut unlock = redis::cmd("EVAL");
@@ -178,6 +192,6 @@ fn lock(stream: &str, group: &str) -> String {
     }
 }
 
-pub(in crate::inbox) fn failed(error: RedisError) -> Error {
+pub(super) fn failed(error: RedisError) -> Error {
     Error::failed(format!("Redis: {error}"))
 }

@@ -1,13 +1,12 @@
 //! Settings that may hold a credential, and the `${VAR}` and `${file:PATH}` references inside them.
 
-use std::{convert::Infallible, fmt, str::FromStr, sync::LazyLock};
+use std::{convert::Infallible, fmt, path::Path, str::FromStr, sync::LazyLock};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
-use super::read_text;
 use crate::{Error, Result};
 
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
@@ -73,6 +72,16 @@ pub(crate) fn without_logins(text: &str) -> String {
     LOGIN.replace_all(text, "$1$3…$2").into_owned()
 }
 
+/// Reads a text file, with or without a byte-order mark.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let bytes =
+        std::fs::read(path).map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(Error::config(format!("{} is not UTF-8 text: save it as UTF-8", path.display()))),
+    }
+}
+
 /// Fills in the references of `template`. `needs_encoding` sees the text before and after each one.
 fn expand(template: &str, needs_encoding: impl Fn(&str, &str) -> bool) -> Result<String> {
     let mut text = String::new();
@@ -104,7 +113,7 @@ fn expand(template: &str, needs_encoding: impl Fn(&str, &str) -> bool) -> Result
 }
 
 /// Deserializes a setting that is no secret, filling in its references once.
-pub(super) fn expanded<'de, D: Deserializer<'de>, T: From<String>>(deserializer: D) -> Result<T, D::Error> {
+pub(crate) fn expanded<'de, D: Deserializer<'de>, T: From<String>>(deserializer: D) -> Result<T, D::Error> {
     Secret::deserialize(deserializer)?.reveal().map(T::from).map_err(de::Error::custom)
 }
 

@@ -4,8 +4,7 @@ use std::path::Path;
 
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
-use super::read_text;
-use crate::{Error, Result};
+use crate::{Error, Result, secret::read_text};
 
 /// The text of a file that holds one or more certificates.
 pub(crate) fn certificates(path: &Path) -> Result<String> {

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Finding, Severity, listed};
+use super::{
+    inspect::{Primary, Stream, primaries, streams},
+    settings::Redis,
+};
 use crate::{
     Result,
-    broker::redis::inspect::{Primary, Stream, primaries, streams},
-    config,
+    finding::{Finding, Severity, listed},
 };
 
 const STREAM_FAULTS: [(Stream, Severity, &str, &str); 3] = [
@@ -20,8 +22,8 @@ const STREAM_FAULTS: [(Stream, Severity, &str, &str); 3] = [
     (Stream::Hidden, Severity::Unchecked, "its consumer groups could not be listed", "add +xinfo to this user's ACL"),
 ];
 
-pub(super) async fn check(settings: &config::Redis, topics: &BTreeSet<String>) -> Result<Vec<Finding>> {
-    let mut findings: Vec<_> = primaries(settings).await?.iter().flat_map(|it| durability(it, settings)).collect();
+pub(crate) async fn check(settings: &Redis, topics: &BTreeSet<String>) -> Result<Vec<Finding>> {
+    let mut findings = durability(settings).await?;
     let states = streams(settings, topics.iter()).await?;
     for (fault, severity, problem, fix) in STREAM_FAULTS {
         if states.contains(&fault) {
@@ -32,7 +34,12 @@ pub(super) async fn check(settings: &config::Redis, topics: &BTreeSet<String>) -
     Ok(findings)
 }
 
-fn durability(Primary { address, info, appendfsync }: &Primary, settings: &config::Redis) -> Vec<Finding> {
+/// The settings under which Redis may forget what it has acknowledged.
+pub(crate) async fn durability(settings: &Redis) -> Result<Vec<Finding>> {
+    Ok(primaries(settings).await?.iter().flat_map(|primary| judge(primary, settings)).collect())
+}
+
+fn judge(Primary { address, info, appendfsync }: &Primary, settings: &Redis) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut found = |severity: Severity, problem: &str, fix: &str| {
         findings.push(severity.finding(format!("Redis at {address} {problem}"), fix));

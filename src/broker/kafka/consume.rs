@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use async_trait::async_trait;
 use futures_util::FutureExt;
 use rdkafka::{
     Message as _, Offset, TopicPartitionList,
@@ -14,14 +15,16 @@ use rdkafka::{
     error::{KafkaError, KafkaResult},
     message::{BorrowedMessage, Headers},
 };
+use slab::Slab;
 use tokio::{sync::oneshot, task::JoinHandle};
 
-use super::{Session, Source, Standing};
+use super::{
+    connect::{Login, client_config, creation_error},
+    settings::Kafka,
+};
 use crate::{
     Error, Event, Result,
-    broker::kafka::connect::{Login, client_config, creation_error},
-    config,
-    inbox::message::{Message, text},
+    broker::{self, Receipt, Received, Standing, Subscription, text},
 };
 
 /// Decodes a Kafka record.
@@ -32,12 +35,12 @@ pub fn decode(record: &impl rdkafka::Message) -> Result<Event> {
     message(record).decode()
 }
 
-pub(in crate::inbox) fn message(record: &impl rdkafka::Message) -> Message {
+pub(super) fn message(record: &impl rdkafka::Message) -> Received {
     let headers = record.headers().into_iter().flat_map(|headers| {
         // rdkafka panics on a header whose name is not UTF-8.
         (0..headers.count()).filter_map(|index| catch_unwind(AssertUnwindSafe(|| headers.try_get(index))).ok()?)
     });
-    Message {
+    Received {
         headers: headers.map(|header| (header.key.to_owned(), text(header.value.unwrap_or_default()))).collect(),
         key: record.key().map(text),
         payload: record.payload().map(<[u8]>::to_vec),
@@ -48,24 +51,24 @@ const LAG_EVERY: Duration = Duration::from_secs(1);
 const LAG_DEADLINE: Duration = Duration::from_secs(2);
 
 type Partition = (Arc<str>, i32);
-type Receipt = (Partition, i64);
+type Position = (Partition, i64);
 
-pub(in crate::inbox) struct Group {
+pub(crate) struct Group {
     consumer: Arc<StreamConsumer<Login>>,
     /// What `wait` received, for the next fetch.
-    waiting: Option<KafkaResult<(Message, Receipt)>>,
+    waiting: Option<KafkaResult<(Received, Position)>>,
+    /// Where each unacknowledged message is, by receipt.
+    open: Slab<Position>,
     progress: HashMap<Partition, Progress>,
     lag: Option<u64>,
     /// The latest question about the lag, and when it was asked.
     measuring: Option<(JoinHandle<Option<u64>>, Instant)>,
 }
 
-impl Session for Group {
-    type Settings = config::Kafka;
-    type Receipt = Receipt;
-
-    async fn open(kafka: &config::Kafka, source: &Source, group: &str) -> Result<Self> {
-        let session = source.takeover.as_millis().max(6000);
+impl Group {
+    pub async fn open(kafka: &Kafka, subscription: &Subscription) -> Result<Self> {
+        let group = subscription.group.as_str();
+        let session = subscription.takeover.as_millis().max(6000);
         let (session, heartbeat) = (session.to_string(), (session / 6).to_string());
         let defaults = [
             ("auto.offset.reset", "earliest"),
@@ -85,18 +88,28 @@ impl Session for Group {
             .set("enable.auto.commit", "true")
             .create_with_context(login)
             .map_err(creation_error)?;
-        let topics: Vec<&str> = source.topics.iter().map(String::as_str).collect();
+        let topics: Vec<&str> = subscription.topics.iter().map(String::as_str).collect();
         consumer.subscribe(&topics).map_err(|error| Error::config(format!("the topics are not valid: {error}")))?;
-        Ok(Self { consumer: consumer.into(), waiting: None, progress: HashMap::new(), lag: None, measuring: None })
+        Ok(Self {
+            consumer: consumer.into(),
+            waiting: None,
+            open: Slab::new(),
+            progress: HashMap::new(),
+            lag: None,
+            measuring: None,
+        })
     }
+}
 
-    async fn fetch(&mut self, max: usize) -> Result<Vec<(Message, Receipt)>> {
+#[async_trait]
+impl broker::Consumer for Group {
+    async fn fetch(&mut self, max: usize) -> Result<Vec<(Received, Receipt)>> {
         let mut fetched = Vec::new();
         while fetched.len() < max {
             match self.waiting.take().or_else(|| Some(self.consumer.recv().now_or_never()?.map(detach))) {
                 Some(Ok((message, (partition, offset)))) => {
                     self.progress.entry(partition.clone()).or_default().start(offset);
-                    fetched.push((message, (partition, offset)));
+                    fetched.push((message, self.open.insert((partition, offset)) as Receipt));
                 }
                 Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
                     return Err(Error::failed(format!("the Kafka consumer failed: {error}")));
@@ -117,7 +130,7 @@ impl Session for Group {
 
     async fn acknowledge(&mut self, receipts: Vec<Receipt>) -> Result<()> {
         let mut resume = HashMap::new();
-        for (partition, offset) in receipts {
+        for (partition, offset) in receipts.into_iter().filter_map(|receipt| self.open.try_remove(receipt as usize)) {
             let next = self.progress.entry(partition.clone()).or_default().finish(offset);
             resume.insert(partition, next);
         }
@@ -150,7 +163,7 @@ impl Session for Group {
         Ok(Standing { active, lag: self.lag.filter(|_| active) })
     }
 
-    async fn close(mut self) {
+    async fn close(mut self: Box<Self>) {
         let measuring = self.measuring.take();
         // Dropping commits and leaves the group, which blocks for as long as the broker is away. A thread of the
         // runtime's own would hold up the process's exit.
@@ -167,7 +180,7 @@ impl Session for Group {
     }
 }
 
-fn detach(record: BorrowedMessage<'_>) -> (Message, Receipt) {
+fn detach(record: BorrowedMessage<'_>) -> (Received, Position) {
     (message(&record), ((record.topic().into(), record.partition()), record.offset()))
 }
 

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Finding, Severity, listed};
+use super::{
+    inspect::{Topic, inspect},
+    settings::Kafka,
+};
 use crate::{
     Result,
-    broker::kafka::inspect::{Topic, inspect},
-    config,
+    finding::{Finding, Severity, listed},
 };
 
 /// What is wrong with a topic, and the fix.
@@ -24,7 +26,7 @@ const TO_BE_CREATED: Fault = (
     "create it with the partitions that you want: adding some later breaks order for a moment",
 );
 
-pub(super) async fn check(settings: &config::Kafka, topics: &BTreeSet<String>) -> Result<Vec<Finding>> {
+pub(crate) async fn check(settings: &Kafka, topics: &BTreeSet<String>) -> Result<Vec<Finding>> {
     let cluster = inspect(settings, topics).await?;
     let absent = if cluster.creates_topics { TO_BE_CREATED } else { MISSING };
     let mut faults: BTreeMap<Fault, Vec<&String>> = BTreeMap::new();
@@ -37,6 +39,23 @@ pub(super) async fn check(settings: &config::Kafka, topics: &BTreeSet<String>) -
         severity.finding(format!("topic {}: {problem}", listed(names)), fix)
     };
     Ok(faults.into_iter().map(finding).collect())
+}
+
+/// Whether an acknowledgement may rest on one broker, on a topic that keeps the cluster's defaults.
+pub(crate) async fn durability(settings: &Kafka) -> Result<Vec<Finding>> {
+    let cluster = inspect(settings, &BTreeSet::new()).await?;
+    let (problem, fix) = match (cluster.brokers, cluster.min_in_sync) {
+        (_, Some(2..)) | (2.., None) => return Ok(Vec::new()),
+        (..2, _) => (
+            "Kafka has one broker, so acknowledged events can be lost with it",
+            "run three, and give topics three replicas and min.insync.replicas=2",
+        ),
+        _ => (
+            "Kafka's default min.insync.replicas is 1, so an acknowledgement may rest on one broker",
+            "set it to 2 on the cluster or on each topic; `outboxd doctor` checks the topics",
+        ),
+    };
+    Ok(vec![Severity::Warning.finding(problem, fix)])
 }
 
 fn judge(topic: &Topic) -> Option<Fault> {

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use async_trait::async_trait;
 use futures_util::{FutureExt, StreamExt, future::try_join_all};
 use lapin::{
     Channel, Connection, Consumer, ErrorKind, Queue,
@@ -15,12 +16,10 @@ use lapin::{
     types::{AMQPValue, FieldTable, ShortString},
 };
 
-use super::{Session, Source, Standing};
+use super::{connect::connect, settings::RabbitMq};
 use crate::{
     Error, Event, Result,
-    broker::rabbitmq::connect::connect,
-    config,
-    inbox::message::{Message, text},
+    broker::{self, Receipt, Received, Standing, Subscription, text},
 };
 
 /// The same for every worker. A quorum queue puts returned messages behind those returned earlier, so order
@@ -35,7 +34,7 @@ pub fn decode(delivery: &Delivery) -> Result<Event> {
     message(delivery, delivery.data.clone()).decode()
 }
 
-fn message(delivery: &Delivery, body: Vec<u8>) -> Message {
+fn message(delivery: &Delivery, body: Vec<u8>) -> Received {
     let properties = &delivery.properties;
     let table = properties.headers().iter().flat_map(FieldTable::inner);
     let mut headers: Vec<_> = table.filter_map(|(name, value)| Some((name.to_string(), scalar(value)?))).collect();
@@ -45,7 +44,7 @@ fn message(delivery: &Delivery, body: Vec<u8>) -> Message {
         headers.push(("content-type".to_owned(), content_type.to_string()));
     }
     let key = properties.message_id().as_ref().map(ToString::to_string);
-    Message { headers, key, payload: Some(body).filter(|body| !body.is_empty()) }
+    Received { headers, key, payload: Some(body).filter(|body| !body.is_empty()) }
 }
 
 /// Tables and arrays, such as the broker's `x-death`, have no text form.
@@ -68,7 +67,7 @@ fn scalar(value: &AMQPValue) -> Option<String> {
     })
 }
 
-pub(in crate::inbox) struct Subscription {
+pub(crate) struct QueueConsumer {
     connection: Connection,
     channel: Channel,
     queue: ShortString,
@@ -81,14 +80,12 @@ pub(in crate::inbox) struct Subscription {
     unacknowledged: BTreeSet<u64>,
 }
 
-impl Session for Subscription {
-    type Settings = config::RabbitMq;
-    type Receipt = u64;
-
-    async fn open(rabbitmq: &config::RabbitMq, source: &Source, group: &str) -> Result<Self> {
+impl QueueConsumer {
+    pub async fn open(rabbitmq: &RabbitMq, subscription: &Subscription) -> Result<Self> {
+        let group = subscription.group.as_str();
         let (queue, exchange) = (short(group)?, short(&rabbitmq.exchange)?);
-        let lock = source.ordered.then(|| short(&format!("{group}.active-worker"))).transpose()?;
-        let keys = source.topics.iter().map(|key| short(key)).collect::<Result<Vec<_>>>()?;
+        let lock = subscription.ordered.then(|| short(&format!("{group}.active-worker"))).transpose()?;
+        let keys = subscription.topics.iter().map(|key| short(key)).collect::<Result<Vec<_>>>()?;
 
         let connection = connect(rabbitmq).await?;
         let channel = connection.create_channel().await.map_err(failed)?;
@@ -106,8 +103,11 @@ impl Session for Subscription {
         channel.basic_qos(PREFETCH, <_>::default()).await.map_err(failed)?;
         Ok(Self { connection, channel, queue, lock, consumer: None, waiting: None, unacknowledged: BTreeSet::new() })
     }
+}
 
-    async fn fetch(&mut self, max: usize) -> Result<Vec<(Message, u64)>> {
+#[async_trait]
+impl broker::Consumer for QueueConsumer {
+    async fn fetch(&mut self, max: usize) -> Result<Vec<(Received, Receipt)>> {
         let mut fetched = Vec::new();
         while fetched.len() < max {
             self.wait().now_or_never();
@@ -127,7 +127,7 @@ impl Session for Subscription {
         }
     }
 
-    async fn acknowledge(&mut self, tags: Vec<u64>) -> Result<()> {
+    async fn acknowledge(&mut self, tags: Vec<Receipt>) -> Result<()> {
         for tag in &tags {
             self.unacknowledged.remove(tag);
         }
@@ -151,13 +151,13 @@ impl Session for Subscription {
         Ok(Standing { active: self.consumer.is_some(), lag: Some(lag) })
     }
 
-    async fn close(self) {
+    async fn close(self: Box<Self>) {
         // With the consumer still attached, so that it and its messages leave the queue in one step.
         let _ = self.connection.close(200, "".into()).await;
     }
 }
 
-impl Subscription {
+impl QueueConsumer {
     async fn inspect(&self) -> Result<Queue> {
         let passive = QueueDeclareOptions::default().passive();
         self.channel.queue_declare(self.queue.clone(), passive, <_>::default()).await.map_err(failed)

@@ -1,0 +1,59 @@
+//! What a configuration says about a Redis destination.
+
+use std::num::NonZeroU64;
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::{broker::Tls, secret::Secret};
+
+/// A Redis server, a primary that Sentinels watch, or a cluster.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Redis {
+    /// A `redis://` or `rediss://` URL. With `sentinels`, its host is the name that they know the primary by.
+    pub url: Secret,
+    /// The URLs of the Sentinels that watch the primary.
+    #[serde(default)]
+    pub sentinels: Vec<Secret>,
+    /// More nodes of the cluster that `url` belongs to, as `host:port`, for when that one is down.
+    #[serde(default, deserialize_with = "each_expanded")]
+    pub cluster_nodes: Vec<String>,
+    /// Whether an acknowledgement waits for the replicas that the primary has.
+    #[serde(default = "yes")]
+    pub wait_for_replicas: bool,
+    /// Events are held while the primary has fewer replicas than this.
+    #[serde(default)]
+    pub min_replicas: u8,
+    /// Whether an acknowledgement waits for the append-only file to be synced, where the server can tell.
+    #[serde(default = "yes")]
+    pub wait_for_fsync: bool,
+    /// Trims each stream to about this many entries, read or not.
+    pub max_len: Option<NonZeroU64>,
+    /// Certificates for a `rediss://` URL.
+    #[serde(default)]
+    pub tls: Tls,
+}
+
+impl Redis {
+    pub(in crate::broker) fn from_url(url: Secret) -> Self {
+        Self {
+            url,
+            sentinels: Vec::new(),
+            cluster_nodes: Vec::new(),
+            wait_for_replicas: true,
+            min_replicas: 0,
+            wait_for_fsync: true,
+            max_len: None,
+            tls: Tls::default(),
+        }
+    }
+}
+
+fn each_expanded<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    Vec::<Secret>::deserialize(deserializer)?.iter().map(|item| item.reveal().map_err(de::Error::custom)).collect()
+}
+
+fn yes() -> bool {
+    true
+}
