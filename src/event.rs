@@ -9,7 +9,8 @@ use jiff::Timestamp;
 /// A field that the message did not carry is empty or `None`: Debezium's format, for one, has no event type.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Event {
-    /// The idempotency key: a lower-case UUID from `outboxd`, any text from other producers.
+    /// The idempotency key: a lower-case UUID from `outboxd`, any text from other producers. Where a producer's ID is
+    /// unique only within its source or topic, this is `scoped:SCOPE:ID`.
     pub id: String,
     /// What happened, such as `order.placed`.
     pub event_type: String,
@@ -19,7 +20,7 @@ pub struct Event {
     pub aggregate_id: String,
     /// The version of the payload's schema.
     pub schema_version: i32,
-    /// Rises within an aggregate, with gaps.
+    /// Rises within an aggregate, with gaps. A resend keeps it, and has the header `resent`.
     pub sequence: Option<i64>,
     /// The payload's media type.
     pub content_type: String,

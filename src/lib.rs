@@ -22,11 +22,16 @@ mod pem;
 pub mod relay;
 pub mod report;
 pub mod routing;
+mod scrub;
 mod secret;
 pub mod store;
+mod unavailable;
+// Public for the tests and benchmarks, which play other producers.
+#[doc(hidden)]
 pub mod wire;
 
 pub use enqueue::{NewEvent, enqueue, enqueue_all, enqueue_in};
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
 pub use relay::Relay;
+pub use unavailable::Unavailable;

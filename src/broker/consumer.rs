@@ -60,6 +60,8 @@ pub(crate) type Headers = Vec<(String, String)>;
 /// A message as any broker delivers it, before it is decoded.
 #[derive(Default)]
 pub(crate) struct Received {
+    /// The Kafka topic, the routing key or the stream. Another producer's event ID may be unique only there.
+    pub(crate) topic: String,
     pub(crate) headers: Headers,
     pub(crate) key: Option<String>,
     pub(crate) payload: Option<Vec<u8>>,
@@ -67,7 +69,7 @@ pub(crate) struct Received {
 
 impl Received {
     pub(crate) fn decode(self) -> Result<Event> {
-        wire::decode(self.headers, self.key.as_deref(), self.payload)
+        wire::require_id(wire::read(&self.topic, self.headers, self.key.as_deref(), self.payload))
     }
 
     /// About how much memory it takes.

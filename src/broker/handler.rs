@@ -1,17 +1,16 @@
 //! An async function in place of a broker.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::time::timeout;
 
 use super::{Batch, Limits, Outcome, Publisher};
-use crate::{Event, Result};
+use crate::{Error, Event, Result, Unavailable, scrub};
 
 const CONCURRENCY: usize = 16;
 const DEADLINE: Duration = Duration::from_secs(30);
-const LONGEST_REASON: usize = 1000;
 
 pub(crate) struct Handler(Box<dyn Fn(Arc<Event>) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>);
 
@@ -21,6 +20,20 @@ impl Handler {
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         Self(Box::new(move |event| handle(event).boxed()))
+    }
+
+    async fn call(&self, event: &Arc<Event>) -> Outcome {
+        let call = scrub::catch_panic(async { (self.0)(event.clone()).await });
+        let reason = match timeout(DEADLINE, call).await {
+            Ok(Ok(Ok(()))) => return Outcome::Acked,
+            Ok(Ok(Err(error))) if Unavailable::is_in(&error) => {
+                return Outcome::Unavailable(Error::failed(scrub::reason(&error)));
+            }
+            Ok(Ok(Err(error))) => format!("the handler failed: {}", scrub::reason(&error)),
+            Ok(Err(panicked)) => panicked,
+            Err(_) => format!("the handler took longer than {} s", DEADLINE.as_secs()),
+        };
+        Outcome::Rejected(Error::failed(reason))
     }
 }
 
@@ -32,18 +45,7 @@ impl Publisher for Handler {
 
     async fn publish(&self, batch: &Arc<Batch>) -> Result<()> {
         for (index, message) in batch.messages.iter().enumerate() {
-            let call = AssertUnwindSafe(async { (self.0)(message.event.clone()).await }).catch_unwind();
-            let failure = match timeout(DEADLINE, call).await {
-                Ok(Ok(Ok(()))) => None,
-                Ok(Ok(Err(error))) => Some(format!("the handler failed: {:.LONGEST_REASON$}", format!("{error:#}"))),
-                // A panic's message often prints the value at fault.
-                Ok(Err(_)) => Some("the handler panicked".to_owned()),
-                Err(_) => Some(format!("the handler took longer than {} s", DEADLINE.as_secs())),
-            };
-            batch.answer(
-                index,
-                failure.map_or(Outcome::Acked, |reason| Outcome::Rejected(crate::Error::failed(reason))),
-            );
+            batch.answer(index, self.call(&message.event).await);
         }
         Ok(())
     }

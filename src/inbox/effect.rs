@@ -6,11 +6,8 @@ use sqlx::{FromRow, PgPool};
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::{
-    database::{DEADLINE, call, storable},
-    reason,
-};
-use crate::{Error, Result};
+use super::database::{DEADLINE, call, storable};
+use crate::{Error, Result, scrub};
 
 /// One external call on behalf of one event.
 ///
@@ -89,7 +86,7 @@ impl Effect {
     async fn ask<T>(&self, turn: &Turn, what: &str, question: impl Future<Output = anyhow::Result<T>>) -> Result<T> {
         let problem = match timeout(self.timeout, question).await {
             Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(error)) => format!("{what} failed: {}", reason::describe(&error)),
+            Ok(Err(error)) => format!("{what} failed: {}", scrub::reason(&error)),
             Err(_) => format!("{what} took more than {}", humantime::format_duration(self.timeout)),
         };
         self.finish(turn, "UNCERTAIN", &problem).await?;

@@ -11,7 +11,6 @@ mod claim;
 mod database;
 mod effect;
 pub(crate) mod install;
-mod reason;
 
 #[cfg(any(feature = "kafka", feature = "rabbitmq", feature = "redis"))]
 mod message;

@@ -3,7 +3,7 @@
 use std::{slice::from_ref, time::Duration};
 
 use outboxd::{
-    Error, Event,
+    ErrorKind, Event,
     config::Destination,
     inbox::{Handler, Source, Worker},
     wire::{Envelope, Format, Key},
@@ -216,6 +216,9 @@ async fn bad_settings_are_refused() {
         let source = Source::new(Destination::from_url(&broker.url().as_str().into()).unwrap(), [""; 0]);
         // Spawned, as services do: the future must be `Send`.
         let result = tokio::spawn(worker.run(source, std::future::pending::<()>())).await.unwrap();
-        assert!(matches!(&result, Err(Error::Config(message)) if message.contains(complaint)), "{result:?}");
+        assert!(
+            matches!(&result, Err(error) if error.kind() == ErrorKind::Config && error.cause().contains(complaint)),
+            "{result:?}"
+        );
     }
 }

@@ -41,6 +41,7 @@ pub(super) fn message(record: &impl rdkafka::Message) -> Received {
         (0..headers.count()).filter_map(|index| catch_unwind(AssertUnwindSafe(|| headers.try_get(index))).ok()?)
     });
     Received {
+        topic: record.topic().to_owned(),
         headers: headers.map(|header| (header.key.to_owned(), text(header.value.unwrap_or_default()))).collect(),
         key: record.key().map(text),
         payload: record.payload().map(<[u8]>::to_vec),

@@ -44,7 +44,12 @@ fn message(delivery: &Delivery, body: Vec<u8>) -> Received {
         headers.push(("content-type".to_owned(), content_type.to_string()));
     }
     let key = properties.message_id().as_ref().map(ToString::to_string);
-    Received { headers, key, payload: Some(body).filter(|body| !body.is_empty()) }
+    Received {
+        topic: delivery.routing_key.to_string(),
+        headers,
+        key,
+        payload: Some(body).filter(|body| !body.is_empty()),
+    }
 }
 
 /// Tables and arrays, such as the broker's `x-death`, have no text form.

@@ -110,7 +110,10 @@ impl broker::Consumer for Group {
         for index in 0..self.streams.len() {
             if self.streams[index].active {
                 let entries = self.read(index, share).await?.into_iter().filter_map(entry);
-                fetched.extend(entries.map(|(message, id)| (message, self.open.insert((index, id)) as Receipt)));
+                for (message, id) in entries {
+                    let message = Received { topic: self.streams[index].name.clone(), ..message };
+                    fetched.push((message, self.open.insert((index, id)) as Receipt));
+                }
             }
         }
         Ok(fetched)

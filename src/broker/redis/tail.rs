@@ -5,7 +5,10 @@ use super::{
     consume::{entry, failed},
     settings::Redis,
 };
-use crate::{Error, Result, broker::Show};
+use crate::{
+    Error, Result,
+    broker::{Received, Show},
+};
 
 pub(crate) async fn tail(redis: &Redis, topic: &str, from_start: bool, mut show: impl Show) -> Result<()> {
     let mut connection = connect(redis).await?;
@@ -23,7 +26,7 @@ pub(crate) async fn tail(redis: &Redis, topic: &str, from_start: bool, mut show:
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         }
         for (message, id) in entries {
-            if show(id.clone(), message.decode())?.is_break() {
+            if show(id.clone(), Received { topic: topic.to_owned(), ..message }.decode())?.is_break() {
                 return Ok(());
             }
             last = id;

@@ -12,10 +12,8 @@ use super::{
 };
 use crate::{
     Error, Event,
-    inbox::{
-        database::{DEADLINE, commit, explain, silence, sqlstate},
-        reason::describe,
-    },
+    inbox::database::{DEADLINE, commit, explain, silence, sqlstate},
+    scrub,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -98,9 +96,9 @@ fn before_handler(error: sqlx::Error) -> Failure {
 
 fn in_handler(error: &anyhow::Error, connected: bool) -> Failure {
     if connected && !error.chain().filter_map(|cause| cause.downcast_ref()).any(is_conflict) {
-        Failure::Handler(describe(error))
+        Failure::Handler(scrub::reason(error))
     } else {
-        Failure::Interrupted(describe(error))
+        Failure::Interrupted(scrub::reason(error))
     }
 }
 

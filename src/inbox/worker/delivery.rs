@@ -23,18 +23,12 @@ pub(super) struct Delivery {
 
 impl Delivery {
     pub(super) fn new(message: Received, ticket: Option<u64>) -> Self {
-        let Received { headers, key, payload } = message;
-        let (event, undecodable) = match wire::decode(headers.clone(), key.as_deref(), None) {
-            Ok(event) => (event, None),
-            Err(error) => {
-                // Without an ID it may still name an aggregate, whose later events must wait for it.
-                let stand_in = [(wire::IDEMPOTENCY_KEY.to_owned(), "?".to_owned())];
-                let event = wire::decode([&headers[..], &stand_in].concat(), key.as_deref(), None).unwrap_or_default();
-                (Event { id: String::new(), ..event }, Some(error.to_string()))
-            }
-        };
+        let Received { topic, headers, key, payload } = message;
+        // Without an ID it may still name an aggregate, whose later events must wait for it.
+        let event = wire::read(&topic, headers.clone(), key.as_deref(), payload);
+        let undecodable = event.id.is_empty().then(|| wire::missing_id().to_string());
         let names = [&event.id, &event.aggregate_type, &event.aggregate_id].map(|name| storable(name));
-        Self { event: Event { payload, ..event }, names, headers, undecodable, ticket }
+        Self { event, names, headers, undecodable, ticket }
     }
 
     /// Deliveries in one lane run one after another. A collision costs only some concurrency.

@@ -1,12 +1,11 @@
 //! The user's code, and the span that it runs in.
 
-use std::{panic::AssertUnwindSafe, pin::Pin};
+use std::pin::Pin;
 
-use futures_util::FutureExt;
 use sqlx::PgConnection;
 use tracing::{Instrument, Span};
 
-use crate::Event;
+use crate::{Event, scrub};
 
 /// What a handler returns: write `Box::pin(async move { … })`.
 pub type HandlerFuture<'a> = Pin<Box<dyn Future<Output = anyhow::Result<()>> + Send + 'a>>;
@@ -52,13 +51,7 @@ impl Handler {
     /// Calls the function with at least one event. A panic becomes an error.
     pub(super) async fn call(&self, connection: &mut PgConnection, events: &[&Event]) -> anyhow::Result<()> {
         let call = async { (self.function)(connection, events).await }.instrument(self.span(events));
-        AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|panic| {
-            // Only a literal is sure to hold no payload: `unwrap` quotes what it found.
-            Err(match panic.downcast_ref::<&'static str>() {
-                Some(literal) => anyhow::anyhow!("the handler panicked: {literal}"),
-                None => anyhow::anyhow!("the handler panicked"),
-            })
-        })
+        scrub::catch_panic(call).await.map_err(anyhow::Error::msg)?
     }
 
     fn span(&self, events: &[&Event]) -> Span {

@@ -81,7 +81,12 @@ pub(super) async fn due(context: Arc<Context>, room: Vec<usize>) -> Result<Vec<V
         for row in call(&context.worker.pool, query).await? {
             type Stored = (String, Option<String>, Option<String>, String, Option<Vec<u8>>);
             let (id, aggregate_type, aggregate_id, headers, payload) = Stored::from_row(&row)?;
-            let message = Received { headers: headers_from_json(&headers), key: aggregate_id.clone(), payload };
+            let message = Received {
+                topic: String::new(),
+                headers: headers_from_json(&headers),
+                key: aggregate_id.clone(),
+                payload,
+            };
             let names = [id, aggregate_type.unwrap_or_default(), aggregate_id.unwrap_or_default()];
             deliveries.push(Delivery { names, ..Delivery::new(message, None) });
         }
