@@ -32,15 +32,10 @@ impl Secret {
     /// # Errors
     /// When it is no URL, or its scheme is not among `schemes`. `what` names the setting in the message.
     pub fn reveal_url(&self, what: &str, schemes: &[&str]) -> Result<Url> {
-        let in_credentials = |before: &str, after: &str| {
-            before.contains("://") && (after.contains('@') || before.ends_with("password="))
-        };
-        let text = expand(&self.0, in_credentials)?;
+        let text = &self.reveal_url_text()?;
         let invalid = |cause: &str| Error::config(format!("{what} is not valid: {cause}"));
         let encode_hint = "percent-encode any `#`, `/` or `?` in its password, or write the password as ${VAR}";
         let expected = format!("it must start with {}://", schemes.join(":// or "));
-        // `docker --env-file` and the like keep the quotes that a shell would remove.
-        let text = text.trim().trim_matches(['"', '\'']);
         if !text.contains("://") {
             return Err(invalid(&expected));
         }
@@ -55,6 +50,15 @@ impl Secret {
             return Err(invalid(encode_hint));
         }
         Ok(url)
+    }
+
+    /// The text of a URL, with each reference that stands for a user name or a password percent-encoded.
+    pub(crate) fn reveal_url_text(&self) -> Result<String> {
+        let in_credentials = |before: &str, after: &str| {
+            before.contains("://") && (after.contains('@') || before.ends_with("password="))
+        };
+        // `docker --env-file` and the like keep the quotes that a shell would remove.
+        Ok(expand(&self.0, in_credentials)?.trim().trim_matches(['"', '\'']).to_owned())
     }
 }
 

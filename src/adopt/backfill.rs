@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    db::{Database, literal},
+    db::{Database, ROLE_SEARCH_PATH, literal},
 };
 
 #[derive(clap::Args)]
@@ -47,6 +47,8 @@ pub(crate) struct Rows {
     /// The condition, for people.
     pub description: String,
     pub order: String,
+    /// What goes before a statement that holds the condition or the order. A user's SQL means what it would in `psql`.
+    pub search_path: &'static str,
     pub count: u64,
     /// Rows that the old dispatcher gave up on. They stay where they are.
     pub given_up: u64,
@@ -85,17 +87,21 @@ impl Backfill {
             return Err(Error::config("a backfill needs an ID to tell old rows from new ones").with_remedy(fix));
         }
         let order = flags.order_by.clone().unwrap_or_else(|| order(table, mapping));
+        let is_users = flags.undelivered.is_some() || flags.order_by.is_some() || unfinished.is_some();
+        let search_path = if is_users { ROLE_SEARCH_PATH } else { "" };
         // Running both now finds a mistake in them before anything has changed.
         let count = format!(
-            "SET LOCAL row_security = off; \
-             SELECT count(n) FROM (SELECT row_number() OVER (ORDER BY {order}\n) n FROM {} WHERE ({condition}\n)) rows",
+            "{search_path} SET LOCAL row_security = off; \
+             SELECT pg_catalog.count(n) FROM (SELECT row_number() OVER (ORDER BY {order}\n) n FROM {} WHERE ({condition}\n)) rows",
             table.name
         );
         let count = database.json(&count).await.map_err(|error| {
             Error::failed(format!("cannot count the undelivered rows (see --undelivered and --order-by): {error}"))
         })?;
-        let description = condition.replace(&not_finished(), "is not one of the words for delivered or dead");
-        Ok(Self::Rows(Rows { condition, description, order, count, given_up }))
+        let description = condition
+            .replace(&not_finished(), "is not one of the words for delivered or dead")
+            .replace("pg_catalog.", "");
+        Ok(Self::Rows(Rows { condition, description, order, search_path, count, given_up }))
     }
 }
 
@@ -116,7 +122,7 @@ async fn recognise(database: &Database, table: &Table) -> Result<Option<(String,
 }
 
 async fn by_status(database: &Database, table: &Table, column: &Column) -> Result<(String, u64)> {
-    let status = format!("lower(concat({}))", column.sql);
+    let status = format!("lower(pg_catalog.concat({}))", column.sql);
     let counts = format!(
         "SET LOCAL row_security = off; SELECT coalesce(json_agg(json_build_array(left(status, 40), n)), '[]') \
          FROM (SELECT {status} AS status, count(*) n FROM {} GROUP BY 1 ORDER BY 1 LIMIT 100) counts",

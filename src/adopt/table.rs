@@ -78,7 +78,8 @@ impl Table {
             similar: Vec<String>,
         }
 
-        let sql = schema.qualify(include_str!("table.sql")).replace("$table", &literal(name));
+        let oid = database.find_table(name).await?.unwrap_or_default().to_string();
+        let sql = schema.render(include_str!("table.sql"), &[("table", &literal(name)), ("oid", &oid)]);
         let Found { table, similar } = database.json(&sql).await?;
         match table {
             Some(Self { name, obstacle: Some(obstacle), .. }) => Err(Error::config(format!("{name} {obstacle}"))),

@@ -57,4 +57,4 @@ SELECT json_build_object(
         JOIN pg_class e ON e.oid = 'outbox.events'::regclass
         LEFT JOIN outbox.adoptions a ON a.source = c.oid
         LEFT JOIN pg_trigger t ON t.tgrelid = c.oid AND t.tgname = 'outboxd_forward'
-        WHERE c.oid = to_regclass($table)))
+        WHERE c.oid = $oid))

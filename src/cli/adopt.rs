@@ -13,7 +13,7 @@ use crate::{
         tidy::{self, Tidy},
     },
     config::Config,
-    db::{Database, literal},
+    db::{Database, ROLE_SEARCH_PATH, literal},
     store::Store,
 };
 
@@ -89,12 +89,13 @@ async fn adopt(args: &Args, database: &Database, table: &Table, script: &Script<
     if queues {
         output::line("Backfilling. New rows wait behind the old ones; if this is interrupted, run it again.")?;
     }
+    let copy = rows.zip(copy).map(|(rows, sql)| format!("{}{sql}", rows.search_path));
     work_off_queue(database, script, copy).await.map_err(|error| {
         Error::failed(format!("{error}"))
             .with_remedy("new rows are kept but not delivered until this command is run again")
     })?;
     if let Some(sql) = tidy_existing {
-        database.call(&sql).await?;
+        database.call(&format!("{ROLE_SEARCH_PATH}{sql}")).await?;
     }
     output::line(output::inert(&format!("Adopted {}: each insert now becomes an event for `outboxd run`.", table.name)))
 }

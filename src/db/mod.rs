@@ -3,38 +3,60 @@
 //! Every call is one message of the simple query protocol, and so one transaction that needs nothing more from
 //! the client. That is safe through any pooler, costs one round trip, and means that a frozen process holds no
 //! lock. Values go in through [`literal`].
+//!
+//! ```text
+//! Database ── pool ───────┐
+//!                         ├── connect/: URL → server → TLS → login ── PostgreSQL
+//! a sqlx pool ── bridge ──┘
+//! ```
 
+mod bridge;
 mod connect;
+mod connection;
+mod errors;
 pub mod grants;
 pub mod migrate;
+mod pool;
 mod schema;
+pub(crate) mod silence;
+pub(crate) mod sqlx_pool;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-pub use connect::connect_options;
-use deadpool::managed::{self, Metrics, Object, Pool, PoolError, QueueMode, RecycleError, RecycleResult};
-use futures_util::{StreamExt, TryStreamExt};
+pub use bridge::connect_options;
+pub use connection::Row;
 pub use schema::{Schema, json_literal, literal};
 use serde::de::DeserializeOwned;
-use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, Row, postgres::PgRow};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep};
 
-use crate::{Error, Result, config::Secret};
+use self::{
+    errors::Failure,
+    pool::Pool,
+    silence::{GRACE, unless_silent},
+};
+use crate::{Result, secret::Secret};
 
-const MAX_CONNECTIONS: usize = 3;
-const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
-const STATEMENT_DEADLINE: Duration = Duration::from_secs(8);
-/// How much longer than the server the client waits, so that the server's clearer error comes first.
-const GRACE: Duration = Duration::from_secs(1);
-/// A connection left unused for this long may have been dropped by a firewall without a word.
-const MAX_IDLE: Duration = Duration::from_secs(30);
-/// Serialization failure, deadlock, and a lock not available in time: running the statement again is the cure.
-const CONTENTION: [&str; 3] = ["40001", "40P01", "55P03"];
+/// How long the database may be silent in a call, unless the caller chooses otherwise.
+const DEADLINE: Duration = Duration::from_secs(8);
+/// The server's `statement_timeout` also counts the time spent sending, so it cannot be the deadline. It only ends a
+/// statement whose client has vanished without a trace, this much later.
+const BACKSTOP: Duration = Duration::from_mins(15);
+/// Lets those who queued behind a statement through, before it runs again.
+const CONTENTION_PAUSE: Duration = Duration::from_millis(100);
+
+/// Makes the server end a statement soon after its client has hung up, or has stopped reading. Only a server on
+/// Linux has both settings.
+const WATCH_CLIENT: &str = "SET LOCAL client_connection_check_interval = 1000; SET LOCAL tcp_user_timeout = 60000;";
+
+/// Put before a statement, this gives it the role's own `search_path`. It is for SQL that a user wrote, and for
+/// changes that fire a user's triggers. Any function of ours in such a statement must be named with its schema.
+#[cfg(feature = "cli")]
+pub(crate) const ROLE_SEARCH_PATH: &str = "SET LOCAL search_path TO DEFAULT;";
 
 /// A handle on a database. Clones share at most three connections.
 #[derive(Clone)]
 pub struct Database {
-    pool: Pool<Connector>,
+    pool: Pool,
     deadline: Duration,
 }
 
@@ -44,45 +66,38 @@ impl Database {
     /// # Errors
     /// When the URL is not valid.
     pub fn new(url: &Secret) -> Result<Self> {
-        connect_options(url)?;
-        // The last used first, so that polls keep finding one backend with warm caches.
-        let pool = Pool::builder(Connector(url.clone())).max_size(MAX_CONNECTIONS).queue_mode(QueueMode::Lifo).build();
-        Ok(Self { pool: pool.map_err(|error| Error::config(error.to_string()))?, deadline: STATEMENT_DEADLINE })
+        Ok(Self { pool: Pool::new(url)?, deadline: DEADLINE })
     }
 
-    /// The same connections, with another deadline for each call.
+    /// The same connections, with another limit on how long the database may be silent in a call.
     #[must_use]
     pub fn with_deadline(&self, deadline: Duration) -> Self {
         Self { pool: self.pool.clone(), deadline }
     }
 
-    /// Runs one or more statements as one READ COMMITTED transaction, and returns their rows.
+    /// Runs one or more statements as one READ COMMITTED transaction, and returns their rows. It may take as long as
+    /// bytes keep moving. Only PostgreSQL's own names can be used without a schema.
     ///
     /// # Errors
-    /// When the database refuses, or does not answer in time. In that second case the transaction may have committed.
-    pub async fn call(&self, sql: &str) -> Result<Vec<PgRow>> {
+    /// When the database refuses, or falls silent. In that second case the transaction may have committed.
+    pub async fn call(&self, sql: &str) -> Result<Vec<Row>> {
         self.fetch(sql, Ok).await
     }
 
     /// Like [`call`](Self::call), with each row decoded as it arrives, so that the raw rows are never all in memory.
-    pub(crate) async fn fetch<T: Send>(&self, sql: &str, decode: fn(PgRow) -> sqlx::Result<T>) -> Result<Vec<T>> {
-        let millis = self.deadline.as_millis();
-        let settings =
-            format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {millis}; ");
-        // sqlx would copy a borrowed text, and a mark's is long.
-        let sql = Arc::new(settings + sql);
-        let mut connection = Lent(Some(self.pool.get().await.map_err(|error| match error {
-            PoolError::Backend(error) => error,
-            other => Error::failed(other.to_string()),
-        })?));
-        let result = timeout(self.deadline + GRACE, connection.run(&sql, decode)).await.unwrap_or_else(|_| {
-            Err(Error::failed(format!("the database did not answer within {} s", self.deadline.as_secs())))
-        });
-        if result.is_err() {
-            // After a restart or a failover the other connections are as dead, or as read-only, as this one.
-            self.pool.retain(|_, _| false);
+    pub(crate) async fn fetch<T>(&self, sql: &str, decode: impl Fn(Row) -> Result<T>) -> Result<Vec<T>> {
+        let started = Instant::now();
+        loop {
+            let failure = match self.attempt(sql, &decode).await {
+                Ok(rows) => return Ok(rows),
+                Err(failure) => failure,
+            };
+            if failure.is_contention() && started.elapsed() < self.deadline {
+                sleep(CONTENTION_PAUSE).await;
+            } else if !failure.is_idle_timeout() || started.elapsed() >= self.deadline {
+                return Err(failure.into());
+            }
         }
-        result
     }
 
     /// Like [`call`](Self::call), for SQL whose last row is one JSON value.
@@ -91,65 +106,43 @@ impl Database {
     /// As for `call`, and when the value is not a `T`.
     pub async fn json<T: DeserializeOwned>(&self, sql: &str) -> Result<T> {
         let rows = self.call(sql).await?;
-        let text: Option<&str> = rows.last().map(|row| row.try_get_unchecked(0)).transpose()?.flatten();
-        serde_json::from_str(text.unwrap_or("null")).map_err(|_| {
-            Error::failed("the database gave an answer of an unknown shape").with_remedy("run `outboxd migrate`")
-        })
+        let text = rows.last().map(|row| row.text(0)).transpose()?.flatten();
+        serde_json::from_str(text.unwrap_or("null")).map_err(|_| errors::unknown_shape())
     }
-}
 
-/// A connection that returns to the pool only after a call that succeeded. A failed, timed-out or cancelled call
-/// closes it, because its state is unknown.
-struct Lent(Option<Object<Connector>>);
+    /// The OID of the table that `name` means on the role's own `search_path`, as it would in `psql`.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn find_table(&self, name: &str) -> Result<Option<u32>> {
+        let name = literal(name);
+        let oid = format!("pg_catalog.to_regclass({name})::pg_catalog.oid");
+        self.json(&format!("{ROLE_SEARCH_PATH} SELECT {oid}")).await
+    }
 
-impl Lent {
-    async fn run<T: Send>(&mut self, sql: &Arc<String>, decode: fn(PgRow) -> sqlx::Result<T>) -> Result<Vec<T>> {
-        while let Some(connection) = &mut self.0 {
-            let rows = sqlx::raw_sql(AssertSqlSafe(sql.clone())).fetch(&mut **connection);
-            match rows.map(|row| row.and_then(decode)).try_collect().await {
-                Ok(rows) => {
-                    self.0 = None;
-                    return Ok(rows);
-                }
-                Err(sqlx::Error::Database(error)) if error.code().is_some_and(|code| CONTENTION.contains(&&*code)) => {
-                    // Lets those who queued behind this statement through.
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-                Err(error) => return Err(error.into()),
-            }
+    async fn attempt<T>(&self, sql: &str, decode: impl Fn(Row) -> Result<T>) -> Result<Vec<T>, Failure> {
+        let mut pooled = self.pool.get().await?;
+        let settings = transaction_settings(self.deadline);
+        let watch_client = if pooled.server_is_linux() { WATCH_CLIENT } else { "" };
+        let message = ["SET TRANSACTION ISOLATION LEVEL READ COMMITTED;", &settings, watch_client, sql];
+        let answer = unless_silent(self.deadline + GRACE, pooled.connection().query(&message, decode)).await;
+        let rows = answer.unwrap_or_else(|| Err(errors::silent(self.deadline).into()));
+        if rows.as_ref().is_err_and(Failure::condemns_the_server) {
+            // After a restart or a failover the other connections are as dead, or as read-only, as this one.
+            pooled.close();
+            self.pool.close_idle();
         }
-        Err(sqlx::Error::PoolClosed.into())
+        rows
     }
 }
 
-impl Drop for Lent {
-    fn drop(&mut self) {
-        drop(self.0.take().map(Object::take));
-    }
-}
-
-struct Connector(Secret);
-
-impl managed::Manager for Connector {
-    type Type = PgConnection;
-    type Error = Error;
-
-    async fn create(&self) -> Result<PgConnection> {
-        // A secret file that is missing now may be in the middle of a rotation.
-        let options = connect_options(&self.0).map_err(|error| Error::failed(error.to_string()))?;
-        let unreachable = |cause: &dyn std::fmt::Display| {
-            let (host, port) = (options.get_host(), options.get_port());
-            Error::failed(format!("cannot connect to the database at {host}:{port}: {cause}"))
-                .with_remedy("check the database URL and the server")
-        };
-        match timeout(CONNECT_DEADLINE, options.connect()).await {
-            Ok(Err(sqlx::Error::Io(cause))) => Err(unreachable(&cause)),
-            Ok(connection) => Ok(connection?),
-            Err(_) => Err(unreachable(&"no answer in time")),
-        }
-    }
-
-    async fn recycle(&self, _: &mut PgConnection, metrics: &Metrics) -> RecycleResult<Error> {
-        if metrics.last_used() > MAX_IDLE { Err(RecycleError::message("idle for too long")) } else { Ok(()) }
-    }
+/// The statements that each transaction of ours starts with.
+///
+/// With this `search_path`, no function or operator that another role has created can run in place of PostgreSQL's.
+/// The server gives up on a lock before the client does, so that an abandoned statement never lingers in its queue.
+fn transaction_settings(deadline: Duration) -> String {
+    let millis = |duration: Duration| i32::try_from(duration.as_millis()).unwrap_or(i32::MAX);
+    format!(
+        "SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL lock_timeout = {}; SET LOCAL statement_timeout = {};",
+        millis(deadline),
+        millis(deadline + BACKSTOP)
+    )
 }

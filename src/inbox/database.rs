@@ -3,33 +3,19 @@
 use std::time::Duration;
 
 use sqlx::{
-    Connection, PgPool, PgTransaction, Postgres,
+    PgPool, PgTransaction, Postgres,
     postgres::{PgArguments, PgRow},
     query::Query,
 };
-use tokio::time::timeout;
 
-use crate::{Error, Result};
+pub(super) use crate::db::sqlx_pool::sqlstate;
+use crate::{Error, ErrorKind, Result, db::sqlx_pool};
 
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
-/// The server gives up before the client does, so that an abandoned statement does not linger in a lock's queue.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '8s'; \
-                     SET LOCAL idle_in_transaction_session_timeout = '10s'";
 
 /// Runs one bookkeeping statement in a transaction of its own.
 pub(super) async fn call(pool: &PgPool, query: Query<'_, Postgres, PgArguments>) -> Result<Vec<PgRow>> {
-    let mut connection = pool.acquire().await.map_err(explain)?;
-    let work = async {
-        let mut transaction = connection.begin_with(BEGIN).await?;
-        let rows = query.fetch_all(&mut *transaction).await?;
-        transaction.commit().await.map(|()| rows)
-    };
-    let Ok(rows) = timeout(DEADLINE, work).await else {
-        // The pool would wait on the same dead link before it freed the slot.
-        drop(connection.detach());
-        return Err(silence());
-    };
-    rows.map_err(explain)
+    sqlx_pool::call(pool, query).await.map_err(explain)
 }
 
 /// Commits a transaction that a handler has used.
@@ -47,19 +33,16 @@ pub(super) fn silence() -> Error {
 
 /// An error from one of the inbox's own statements, with the fix that applies to a consumer's database.
 pub(super) fn explain(error: sqlx::Error) -> Error {
-    let problem = match sqlstate(&error).as_deref() {
-        Some("3F000" | "42P01" | "42883") => "the inbox is missing or out of date; run `outboxd migrate --inbox`",
-        Some("42501") => "the role may not use the inbox; grant it USAGE on the schema and all rights on its tables",
-        None if matches!(error, sqlx::Error::PoolTimedOut) => {
-            "no database connection came free in time; check the server and the size of the pool"
+    let is_denied = sqlstate(&error).as_deref() == Some("42501");
+    match Error::from(error) {
+        error if error.kind() == ErrorKind::Schema => {
+            Error::new(ErrorKind::Schema, "the inbox is missing or out of date")
+                .with_remedy("run `outboxd migrate --inbox`")
         }
-        _ => return error.into(),
-    };
-    Error::failed(problem)
-}
-
-pub(super) fn sqlstate(error: &sqlx::Error) -> Option<String> {
-    Some(error.as_database_error()?.code()?.into_owned())
+        _ if is_denied => Error::failed("the role may not use the inbox")
+            .with_remedy("grant it USAGE on the schema and all rights on its tables"),
+        error => error,
+    }
 }
 
 /// `text` without the one character that PostgreSQL cannot store.

@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use atoi::{FromRadix10SignedChecked, FromRadix16Checked, atoi};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::value::RawValue;
-use sqlx::{Row as _, error::BoxDynError, postgres::PgRow};
 use uuid::Uuid;
 
 use crate::Event;
@@ -56,18 +55,18 @@ impl Row {
         lists(&self.held_at, destination)
     }
 
-    pub(super) fn decode_ready(row: PgRow) -> sqlx::Result<Self> {
+    pub(super) fn decode_ready(row: crate::db::Row) -> crate::Result<Self> {
         let columns = Columns::<19>::of(&row)?;
         Ok(Self { held_at: columns.text(18)?.into(), ..Self::decode(&columns)? })
     }
 
-    pub(super) fn decode_parked(row: PgRow) -> sqlx::Result<Self> {
+    pub(super) fn decode_parked(row: crate::db::Row) -> crate::Result<Self> {
         let columns = Columns::<21>::of(&row)?;
         let (line, attempts, topic) = (columns.number(18)?, columns.number::<i32>(19)?, columns.text(20)?.into());
         Ok(Self { parked: Some(Parked { line, attempts: attempts.max(0) as u32, topic }), ..Self::decode(&columns)? })
     }
 
-    fn decode<const N: usize>(columns: &Columns<'_, N>) -> sqlx::Result<Self> {
+    fn decode<const N: usize>(columns: &Columns<'_, N>) -> crate::Result<Self> {
         let (optional, text) = (|column| columns.optional(column), |column| columns.text(column));
         let payload_hex = columns.hex(14)?;
         let payload = match payload_hex {
@@ -118,45 +117,41 @@ impl Row {
 struct Columns<'a, const N: usize>([Option<&'a [u8]>; N]);
 
 impl<'a, const N: usize> Columns<'a, N> {
-    fn of(row: &'a PgRow) -> sqlx::Result<Self> {
+    fn of(row: &'a crate::db::Row) -> crate::Result<Self> {
         let mut columns = [None; N];
         for (index, column) in columns.iter_mut().enumerate() {
-            // By reference: moving the value out costs more than all else here.
-            match row.try_get_raw(index) {
-                Ok(ref value) => *column = value.as_bytes().ok(),
-                Err(error) => return Err(error),
-            }
+            *column = row.bytes(index)?;
         }
         Ok(Self(columns))
     }
 
-    fn optional(&self, column: usize) -> sqlx::Result<Option<&'a str>> {
+    fn optional(&self, column: usize) -> crate::Result<Option<&'a str>> {
         self.0[column].map(str::from_utf8).transpose().map_err(undecodable)
     }
 
-    fn text(&self, column: usize) -> sqlx::Result<&'a str> {
+    fn text(&self, column: usize) -> crate::Result<&'a str> {
         self.optional(column).map(Option::unwrap_or_default)
     }
 
-    fn number<T: FromRadix10SignedChecked>(&self, column: usize) -> sqlx::Result<T> {
+    fn number<T: FromRadix10SignedChecked>(&self, column: usize) -> crate::Result<T> {
         self.0[column].and_then(atoi).ok_or_else(|| undecodable("not a number"))
     }
 
     /// The digits of a `bytea`, without the `\x` before them.
-    fn hex(&self, column: usize) -> sqlx::Result<Option<&'a [u8]>> {
+    fn hex(&self, column: usize) -> crate::Result<Option<&'a [u8]>> {
         let unexpected =
             || undecodable("not a bytea; the outbox's functions are not the ones that this build installs");
         self.0[column].map(|text| text.strip_prefix(br"\x").ok_or_else(unexpected)).transpose()
     }
 
     /// A `bytea` of up to eight bytes.
-    fn bits(&self, column: usize) -> sqlx::Result<Option<u64>> {
+    fn bits(&self, column: usize) -> crate::Result<Option<u64>> {
         let parse = |hex| u64::from_radix_16_checked(hex).0.ok_or_else(|| undecodable("more than 64 bits"));
         self.hex(column)?.map(parse).transpose()
     }
 
     /// `None` for one that RFC 3339 cannot write, too.
-    fn time(&self, column: usize) -> sqlx::Result<Option<Timestamp>> {
+    fn time(&self, column: usize) -> crate::Result<Option<Timestamp>> {
         let since_epoch = self.bits(column)?.map(|bits| SignedDuration::from_micros(bits.cast_signed()));
         Ok(since_epoch.and_then(|since| DATABASE_EPOCH.checked_add(since).ok()).filter(|time| *time >= EARLIEST_TIME))
     }
@@ -171,8 +166,8 @@ impl fmt::Display for Place {
     }
 }
 
-fn undecodable(cause: impl Into<BoxDynError>) -> sqlx::Error {
-    sqlx::Error::Decode(cause.into())
+fn undecodable(cause: impl fmt::Display) -> crate::Error {
+    crate::Error::failed(cause).about("a row cannot be decoded")
 }
 
 fn lists(names: &str, name: &str) -> bool {

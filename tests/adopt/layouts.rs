@@ -22,7 +22,7 @@ async fn prisma() {
         UPDATE "OutboxEvent" SET status = 'FAILED', attempts = 1 WHERE id = 'c9'"#,
     )
     .await;
-    db.outboxd(&["adopt", "OutboxEvent"]).output().await.assert_fails(2, &[r#"'"OutboxEvent"'"#]);
+    db.outboxd(&["adopt", "OutboxEvent"]).output().await.assert_fails(2, &[r#"'public."OutboxEvent"'"#]);
     let shown = db.outboxd(&["adopt", r#""OutboxEvent""#]).succeed().await;
     for text in [r#""eventType" (text)"#, "read as UTC", r#""lastError""#, "2 rows where", "1 dead"] {
         assert!(shown.contains(text), "{text} in {shown}");

@@ -93,12 +93,12 @@ async fn these_are_let_in(server: &Server) {
 
 async fn these_are_refused(server: &Server) {
     let cases: [(&str, &str, &[_], &str); 12] = [
-        (RIGHT_HOST, "sslmode=verify-full&sslrootcert=TLS/other-ca.crt", &[], "UnknownIssuer"),
-        (RIGHT_HOST, "sslmode=verify-full", &[], "UnknownIssuer"),
-        (RIGHT_HOST, "sslmode=require&sslrootcert=TLS/other-ca.crt", &[], "UnknownIssuer"),
-        (RIGHT_HOST, "sslmode=require", &[("PGSSLROOTCERT", "other-ca.crt")], "UnknownIssuer"),
-        (RIGHT_HOST, "sslrootcert=system", &[], "UnknownIssuer"),
-        (RIGHT_HOST, "sslaccept=strict&sslmode=require", &[], "UnknownIssuer"),
+        (RIGHT_HOST, "sslmode=verify-full&sslrootcert=TLS/other-ca.crt", &[], "not trusted"),
+        (RIGHT_HOST, "sslmode=verify-full", &[], "not trusted"),
+        (RIGHT_HOST, "sslmode=require&sslrootcert=TLS/other-ca.crt", &[], "not trusted"),
+        (RIGHT_HOST, "sslmode=require", &[("PGSSLROOTCERT", "other-ca.crt")], "not trusted"),
+        (RIGHT_HOST, "sslrootcert=system", &[], "not trusted"),
+        (RIGHT_HOST, "sslaccept=strict&sslmode=require", &[], "not trusted"),
         (WRONG_HOST, "sslmode=verify-full&sslrootcert=TLS/ca.crt", &[], "not valid for name"),
         (WRONG_HOST, "sslmode=require&sslrootcert=TLS/ca.crt", &[], "not valid for name"),
         (RIGHT_HOST, "sslmode=disable", &[], "no encryption"),

@@ -1,0 +1,7 @@
+//! The connection to PostgreSQL: slow links, silence, idle connections, several hosts, and names that others control.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod deadlines;
+mod search_path;
