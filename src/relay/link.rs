@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::{SetOnce, mpsc::UnboundedSender},
-    time::{sleep, timeout},
+    time::sleep,
 };
 
 use crate::{
@@ -67,9 +67,7 @@ impl Link {
 
     /// Sends a batch. Whatever happens, every message has an answer when this ends.
     pub async fn publish(&self, batch: Arc<Batch>) {
-        let published = timeout(self.limits().deadline, self.publisher.publish(&batch)).await;
-        let silent = || Error::failed("the broker did not answer in time").with_remedy("check it and the network");
-        match published.unwrap_or_else(|_| Err(silent())) {
+        match self.publisher.publish(&batch).await {
             Ok(()) => batch.answer_rest(&Answer::Unavailable(Error::failed("the broker's answer was incomplete"))),
             Err(error) => {
                 batch.answer_rest(&Answer::Unavailable(error.clone()));

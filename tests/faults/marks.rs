@@ -27,7 +27,7 @@ async fn assert_each_finished_once(scene: &Scene, relay: &Process) {
     let whole = "SELECT count(DISTINCT id) FROM outbox.events WHERE delivered_to = '{main}' AND payload IS NOT NULL";
     assert_eq!(scene.db.value::<i64>(whole).await, scene.written.len() as i64);
     assert_eq!(scene.db.value::<i64>("SELECT count(*) FROM outbox.events").await, scene.written.len() as i64);
-    assert!(!relay.log().contains("WARN"), "{}", relay.log());
+    assert!(relay.complaints().is_empty(), "{}", relay.log());
 }
 
 #[tokio::test]

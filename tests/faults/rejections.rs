@@ -132,7 +132,7 @@ async fn the_suspects_of_a_refused_batch_do_not_swamp_a_distant_kafka() {
     let destination = scene.broker.destination_via("main", &proxy);
     let relay = scene.db.relay(&(destination + r#"properties = { "linger.ms" = "20" }"#));
     scene.all_arrive_once().await;
-    assert!(!relay.log().contains("WARN"), "{}", relay.log());
+    assert!(relay.complaints().is_empty(), "{}", relay.log());
 }
 
 /// Redis is sent many events of one aggregate at once, so those after the refused one are already on their way.

@@ -20,7 +20,7 @@ on_each_broker!(
 const GIVING_UP: Duration = Duration::from_secs(20);
 
 fn complaints(relay: &Process) -> usize {
-    relay.log().lines().filter(|line| line.contains("WARN") || line.contains("ERROR")).count()
+    relay.complaints().len()
 }
 
 async fn assert_all_arrive(db: &Database, broker: &Broker, topic: &Topic, written: &[Uuid]) {

@@ -105,10 +105,27 @@ async fn tls_logins_and_rotation() {
         refused(broker, server.mutual("localhost", "other-ca", "client"), "certificate verify failed"),
         refused(broker, server.mutual("127.0.0.1", "ca", "client"), "certificate verify failed"),
         refused(broker, server.trusting(server.sasl("PLAIN", "${PASSWORD}")), "Invalid username or password"),
+        the_environment_can_hold_all_settings(server),
         a_new_certificate_needs_no_restart(server),
         a_new_password_needs_no_restart(server),
         a_new_token_needs_no_restart(server),
     );
+}
+
+async fn the_environment_can_hold_all_settings(server: &Server) -> Trial<'_> {
+    let mut trial = Trial::new(&server.broker, String::new()).await;
+    let run = trial.db.outboxd(&["run"]);
+    let relay = run
+        .env("OUTBOXD_TO", format!("kafka://localhost:{}", server.broker.stack.port("sasl")))
+        .env("OUTBOXD_KAFKA_SECURITY_PROTOCOL", "SASL_SSL")
+        .env("OUTBOXD_KAFKA_SSL_CA_LOCATION", server.tls.path("ca.crt"))
+        .env("OUTBOXD_KAFKA_SASL_MECHANISM", "PLAIN")
+        .env("OUTBOXD_KAFKA_SASL_USERNAME", "app")
+        .env("OUTBOXD_KAFKA_SASL_PASSWORD", MARKER)
+        .spawn();
+    trial.flow().await;
+    trial.finish(relay).await;
+    trial
 }
 
 async fn a_new_certificate_needs_no_restart(server: &Server) -> Trial<'_> {

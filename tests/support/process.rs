@@ -151,6 +151,13 @@ impl Process {
         self.captured("stderr")
     }
 
+    /// The warnings and errors so far, but for the notice that a test's broker is not a durable one.
+    pub fn complaints(&self) -> Vec<String> {
+        let is_complaint =
+            |line: &&str| (line.contains("WARN") || line.contains("ERROR")) && !line.contains("may forget");
+        self.log().lines().filter(is_complaint).map(str::to_owned).collect()
+    }
+
     /// Standard output so far.
     pub fn stdout(&self) -> String {
         self.captured("stdout")

@@ -1,4 +1,4 @@
-//! Client settings for a Kafka destination, shared by everything that talks to one.
+//! What every Kafka client needs to connect: tokens, and a record of why its connections fail.
 
 use std::{
     collections::BTreeMap,
@@ -7,7 +7,7 @@ use std::{
 };
 
 use rdkafka::{
-    ClientConfig, ClientContext,
+    ClientContext,
     client::OAuthToken,
     consumer::{Consumer, ConsumerContext, StreamConsumer},
     error::{KafkaError, RDKafkaErrorCode},
@@ -15,10 +15,12 @@ use rdkafka::{
 };
 use tokio::task::spawn_blocking;
 
-use super::settings::Kafka;
-use crate::{Error, Result, broker::CONNECT_DEADLINE, secret::Secret};
+use super::{
+    properties::{own_properties, token},
+    settings::Kafka,
+};
+use crate::{Error, Result, broker::CONNECT_DEADLINE};
 
-const MECHANISMS: [&str; 4] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
 /// The properties that name a file which librdkafka reads once.
 const FILES: [&str; 5] =
     ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.keystore.location", "ssl.crl.location"];
@@ -26,53 +28,6 @@ const FILES: [&str; 5] =
 const TOKEN_LIFETIME: Duration = Duration::from_secs(5);
 /// librdkafka repeats an error that persists every 30 s.
 const TROUBLE_LASTS: Duration = Duration::from_mins(1);
-
-/// The destination's own properties on top of `defaults`. Secrets are read anew on each call.
-pub(crate) fn client_config(kafka: &Kafka, defaults: &[(&str, &str)]) -> Result<ClientConfig> {
-    // Left to librdkafka, OpenSSL frees its state at exit, and a client thread that is still running crashes on it.
-    openssl_sys::init();
-    let mut client = ClientConfig::new();
-    client.set("bootstrap.servers", &kafka.brokers).set("client.id", "outboxd").set("socket.keepalive.enable", "true");
-    for (name, value) in defaults {
-        client.set(*name, *value);
-    }
-    for (name, value) in &kafka.properties {
-        client.set(name, value.reveal()?);
-    }
-    check_login(&client, kafka).map_err(|problem| Error::config(problem))?;
-    Ok(client)
-}
-
-/// librdkafka ignores settings that its protocol has no use for, and would then connect without them.
-fn check_login(client: &ClientConfig, kafka: &Kafka) -> Result<(), &'static str> {
-    let protocol = client.get("security.protocol").unwrap_or_default().to_lowercase();
-    let mechanism = client.get("sasl.mechanism").or(client.get("sasl.mechanisms")).unwrap_or_default();
-    let has =
-        |prefix: &str| kafka.properties.keys().any(|name| name.starts_with(prefix) && client.get(name) != Some(""));
-    let (sasl, token) = (protocol.starts_with("sasl"), kafka.oauth_token.is_some());
-    let mistakes = [
-        (has("sasl.jaas"), "`sasl.jaas.config` is for Java clients: set `sasl.username` and `sasl.password`"),
-        (has("ssl.truststore"), "a trust store is for Java clients: set `ssl.ca.location` to a PEM file"),
-        (
-            has("ssl.") && !protocol.ends_with("ssl"),
-            "`ssl.` properties are set but the connection is plain text: set `security.protocol` to SSL or SASL_SSL",
-        ),
-        (
-            (has("sasl.password") || token) && !sasl,
-            "a SASL login is set but not used: set `security.protocol` to SASL_SSL",
-        ),
-        (
-            sasl && !MECHANISMS.contains(&mechanism),
-            "set `sasl.mechanism` to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER; no other is supported",
-        ),
-        (
-            has("sasl.oauthbearer.") || (mechanism == "OAUTHBEARER") != token,
-            "OAUTHBEARER and `oauth_token` go together, with no `sasl.oauthbearer.` properties: outboxd fetches no \
-             tokens, so have another program keep one in a file, and set oauth_token = \"${file:PATH}\"",
-        ),
-    ];
-    mistakes.into_iter().find(|(made, _)| *made).map_or(Ok(()), |(_, problem)| Err(problem))
-}
 
 /// The context of every client: it supplies tokens, and knows why connections fail.
 pub(crate) struct Login {
@@ -87,7 +42,7 @@ pub(crate) struct Login {
 type Secrets = BTreeMap<String, (String, Option<Vec<u8>>)>;
 
 impl Login {
-    /// Call it before [`client_config`], so that a rotation between the two is seen as a change.
+    /// Call it before `client_config`, so that a rotation between the two is seen as a change.
     pub fn new(kafka: &Kafka) -> Result<Self> {
         Ok(Self { settings: kafka.clone(), secrets: secrets(kafka)?, trouble: Mutex::default() })
     }
@@ -118,24 +73,11 @@ impl Login {
 }
 
 fn secrets(kafka: &Kafka) -> Result<Secrets> {
-    let read = |(name, value): (&String, &Secret)| {
-        let value = value.reveal()?;
-        let contents = FILES.contains(&&**name).then(|| std::fs::read(&value).ok()).flatten();
-        Ok((name.clone(), (value, contents)))
+    let read = |(name, value): (String, String)| {
+        let contents = FILES.contains(&&*name).then(|| std::fs::read(&value).ok()).flatten();
+        (name, (value, contents))
     };
-    kafka.properties.iter().map(read).collect()
-}
-
-/// The token as it is now.
-pub(super) fn token(kafka: &Kafka) -> Result<Option<String>> {
-    let token = kafka.oauth_token.as_ref().map(Secret::reveal).transpose()?;
-    match token.as_deref().map(str::trim) {
-        // librdkafka would refuse it too, with a message that quotes it.
-        Some(token) if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
-            Err(Error::config("`oauth_token` must hold the token alone, on one line and without `Bearer`"))
-        }
-        token => Ok(token.map(str::to_owned)),
-    }
+    Ok(own_properties(kafka)?.into_iter().map(read).collect())
 }
 
 impl ClientContext for Login {

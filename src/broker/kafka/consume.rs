@@ -1,7 +1,7 @@
 //! A Kafka consumer group. The group keeps a partition with one worker, and offsets say where the next one starts.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::{Duration, Instant},
@@ -19,7 +19,8 @@ use slab::Slab;
 use tokio::{sync::oneshot, task::JoinHandle};
 
 use super::{
-    connect::{Login, client_config, creation_error},
+    connect::{Login, creation_error},
+    properties::{client_config, own_properties},
     settings::Kafka,
 };
 use crate::{
@@ -48,6 +49,8 @@ pub(super) fn message(record: &impl rdkafka::Message) -> Received {
     }
 }
 
+const POLL_EVERY: Duration = Duration::from_secs(1);
+const MAX_WAITING_BYTES: usize = 32 << 20;
 const LAG_EVERY: Duration = Duration::from_secs(1);
 const LAG_DEADLINE: Duration = Duration::from_secs(2);
 
@@ -56,11 +59,13 @@ type Position = (Partition, i64);
 
 pub(crate) struct Group {
     consumer: Arc<StreamConsumer<Login>>,
-    /// What `wait` received, for the next fetch.
-    waiting: Option<KafkaResult<(Received, Position)>>,
+    /// What was received outside a fetch, for the next one.
+    waiting: VecDeque<KafkaResult<(Received, Position)>>,
     /// Where each unacknowledged message is, by receipt.
     open: Slab<Position>,
     progress: HashMap<Partition, Progress>,
+    /// When the client was last polled.
+    polled: Instant,
     lag: Option<u64>,
     /// The latest question about the lag, and when it was asked.
     measuring: Option<(JoinHandle<Option<u64>>, Instant)>,
@@ -74,14 +79,17 @@ impl Group {
         let defaults = [
             ("auto.offset.reset", "earliest"),
             ("auto.commit.interval.ms", "1000"),
-            ("session.timeout.ms", &session),
-            ("heartbeat.interval.ms", &heartbeat),
             // The relay's first event may be what creates the topic.
             ("topic.metadata.refresh.interval.ms", "5000"),
             // The default pauses for a whole second each time the client's buffer fills.
             ("fetch.queue.backoff.ms", "20"),
         ];
         let login = Login::new(kafka)?;
+        // Under the newer protocol these are the broker's settings, and the client refuses to start with them.
+        let is_classic =
+            own_properties(kafka)?.get("group.protocol").is_none_or(|it| it.eq_ignore_ascii_case("classic"));
+        let timing = [("session.timeout.ms", session.as_str()), ("heartbeat.interval.ms", &heartbeat)];
+        let defaults = [&defaults[..], if is_classic { &timing } else { &[] }].concat();
         let consumer: StreamConsumer<Login> = client_config(kafka, &defaults)?
             .set("group.id", group)
             // The client commits only the offsets stored by `acknowledge`: on a timer, at a rebalance and on close.
@@ -93,30 +101,43 @@ impl Group {
         consumer.subscribe(&topics).map_err(|error| Error::config(format!("the topics are not valid: {error}")))?;
         Ok(Self {
             consumer: consumer.into(),
-            waiting: None,
+            waiting: VecDeque::new(),
             open: Slab::new(),
             progress: HashMap::new(),
+            polled: Instant::now(),
             lag: None,
             measuring: None,
         })
+    }
+
+    /// The client takes part in a rebalance only while it is polled, and the whole group waits for it. So a worker
+    /// that has no room polls all the same, and keeps the one record that it gets for later.
+    fn poll_without_room(&mut self) -> Result<()> {
+        self.polled = Instant::now();
+        match self.consumer.recv().now_or_never() {
+            Some(Ok(record)) => self.waiting.push_back(Ok(detach(record))),
+            Some(Err(error)) => tolerate(error)?,
+            None => {}
+        }
+        if self.waiting.iter().flatten().map(|(message, _)| message.size()).sum::<usize>() > MAX_WAITING_BYTES {
+            return Err(Error::failed("the worker has long had no room for messages, and leaves its Kafka group"));
+        }
+        Ok(())
     }
 }
 
 #[async_trait]
 impl broker::Consumer for Group {
     async fn fetch(&mut self, max: usize) -> Result<Vec<(Received, Receipt)>> {
+        self.polled = Instant::now();
         let mut fetched = Vec::new();
         while fetched.len() < max {
-            match self.waiting.take().or_else(|| Some(self.consumer.recv().now_or_never()?.map(detach))) {
+            match self.waiting.pop_front().or_else(|| Some(self.consumer.recv().now_or_never()?.map(detach))) {
                 Some(Ok((message, (partition, offset)))) => {
                     self.progress.entry(partition.clone()).or_default().start(offset);
                     fetched.push((message, self.open.insert((partition, offset)) as Receipt));
                 }
-                Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
-                    return Err(Error::failed(format!("the Kafka consumer failed: {error}")));
-                }
-                // The client recovers from the others by itself.
-                Some(Err(error)) => tracing::warn!(%error, "cannot read from Kafka; still trying"),
+                Some(Err(error)) => tolerate(error)?,
                 None => break,
             }
         }
@@ -124,8 +145,8 @@ impl broker::Consumer for Group {
     }
 
     async fn wait(&mut self) {
-        if self.waiting.is_none() {
-            self.waiting = Some(self.consumer.recv().await.map(detach));
+        if self.waiting.is_empty() {
+            self.waiting.push_back(self.consumer.recv().await.map(detach));
         }
     }
 
@@ -151,6 +172,9 @@ impl broker::Consumer for Group {
 
     async fn check(&mut self) -> Result<Standing> {
         self.consumer.context().check()?;
+        if self.polled.elapsed() > POLL_EVERY {
+            self.poll_without_room()?;
+        }
         let active = self.consumer.assignment().is_ok_and(|partitions| partitions.count() > 0);
         if let Some((answer, _)) =
             self.measuring.take_if(|(answer, asked)| answer.is_finished() && asked.elapsed() > LAG_EVERY)
@@ -179,6 +203,15 @@ impl broker::Consumer for Group {
             let _ = answer.await;
         }
     }
+}
+
+/// The client recovers by itself from all but a fatal error.
+fn tolerate(error: KafkaError) -> Result<()> {
+    if let KafkaError::MessageConsumptionFatal(_) = error {
+        return Err(Error::failed(format!("the Kafka consumer failed: {error}")));
+    }
+    tracing::warn!(%error, "cannot read from Kafka; still trying");
+    Ok(())
 }
 
 fn detach(record: BorrowedMessage<'_>) -> (Received, Position) {

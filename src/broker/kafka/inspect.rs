@@ -13,7 +13,8 @@ use rdkafka::{
 };
 
 use super::{
-    connect::{Login, client_config, creation_error, metadata},
+    connect::{Login, creation_error, metadata},
+    properties::client_config,
     settings::Kafka,
 };
 use crate::{Result, broker::CONNECT_DEADLINE};

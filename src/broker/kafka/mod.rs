@@ -1,15 +1,17 @@
 //! Apache Kafka, through librdkafka.
 
 pub(super) mod check;
-mod client;
+mod classify;
 mod connect;
 pub(crate) mod consume;
 mod inspect;
 mod producer;
+mod progress;
+mod properties;
 pub(super) mod publish;
-mod reports;
 pub(super) mod settings;
 #[cfg(feature = "cli")]
 pub(super) mod tail;
+mod topics;
 
 pub(super) use producer::validate;

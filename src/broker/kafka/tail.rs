@@ -7,8 +7,9 @@ use rdkafka::{
 };
 
 use super::{
-    connect::{Login, client_config, creation_error, metadata},
+    connect::{Login, creation_error, metadata},
     consume::decode,
+    properties::client_config,
     settings::Kafka,
 };
 use crate::{Error, Result, broker::Show};
