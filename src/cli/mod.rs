@@ -6,6 +6,7 @@ mod events;
 mod inbox;
 mod logging;
 mod migrate;
+mod options;
 mod output;
 mod purge;
 mod recover;
@@ -13,16 +14,11 @@ mod run;
 mod status;
 mod tail;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
-use crate::{
-    Error, Result,
-    config::{Config, Secret},
-    db::Schema,
-    secret::without_logins,
-};
+use crate::{Result, config::Config, secret::without_logins};
 
 /// Relays events from a PostgreSQL outbox to Kafka, RabbitMQ and Redis Streams
 #[derive(Parser)]
@@ -30,26 +26,10 @@ use crate::{
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    #[command(flatten, next_help_heading = "Options of every command")]
-    settings: Settings,
+    #[command(flatten, next_help_heading = "Common options")]
+    options: options::Options,
     #[command(flatten)]
     logging: logging::Logging,
-}
-
-#[derive(Args)]
-struct Settings {
-    /// The PostgreSQL URL [default: the configuration file's, then DATABASE_URL]
-    #[arg(long, global = true, value_name = "URL")]
-    database_url: Option<Secret>,
-    /// A TOML configuration file
-    #[arg(long, global = true, env = "OUTBOXD_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Send every event to this kafka://, amqp:// or redis:// destination, with no configuration file
-    #[arg(long, global = true, env = "OUTBOXD_TO", hide_env_values = true, value_name = "URL")]
-    to: Option<Secret>,
-    /// The schema that holds the outbox [default: the configuration file's, then outbox]
-    #[arg(long, global = true, env = "OUTBOXD_SCHEMA", value_name = "NAME")]
-    schema: Option<Schema>,
 }
 
 #[derive(Subcommand)]
@@ -83,8 +63,8 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub async fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
-        Ok(cli) => cli,
+    let (cli, unused) = match options::parse() {
+        Ok(parsed) => parsed,
         Err(error) if error.use_stderr() => {
             eprint!("{}", without_logins(&error.to_string()));
             return ExitCode::from(2);
@@ -92,13 +72,13 @@ pub async fn main() -> ExitCode {
         Err(help) => help.exit(),
     };
     cli.logging.start();
-    let Err(error) = dispatch(cli.command, cli.settings).await else { return ExitCode::SUCCESS };
+    let outcome = async { dispatch(cli.command, cli.options.into_config(&unused)?).await };
+    let Err(error) = outcome.await else { return ExitCode::SUCCESS };
     eprintln!("error: {}", output::inert(&without_logins(&error.to_string())));
     ExitCode::from(if error.kind() == crate::ErrorKind::Config { 2 } else { 1 })
 }
 
-async fn dispatch(command: Command, settings: Settings) -> Result<()> {
-    let config = settings.into_config()?;
+async fn dispatch(command: Command, config: Config) -> Result<()> {
     match command {
         Command::Migrate(args) => migrate::run(args, config).await,
         Command::Status(args) => status::run(args, config).await,
@@ -112,21 +92,5 @@ async fn dispatch(command: Command, settings: Settings) -> Result<()> {
         Command::Adopt(args) => adopt::run(*args, config).await,
         Command::Inbox(command) => inbox::run(command, config).await,
         Command::Tail(args) => tail::run(args, config).await,
-    }
-}
-
-impl Settings {
-    fn into_config(self) -> Result<Config> {
-        let mut config = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
-        config.database.url = self.database_url.unwrap_or(config.database.url);
-        config.database.schema = self.schema.unwrap_or(config.database.schema);
-        if let Some(url) = self.to {
-            if !config.destinations.is_empty() {
-                let fix = "--to (or OUTBOXD_TO) and the configuration file both name destinations: use only one";
-                return Err(Error::config(fix));
-            }
-            config.destinations.insert("default".to_owned(), crate::config::Destination::from_url(&url)?);
-        }
-        Ok(config)
     }
 }

@@ -17,6 +17,7 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args, config: Config) -> Result<()> {
     let listen = |kind| signal(kind).map_err(|error| Error::failed(format!("cannot listen for signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut hangup = listen(SignalKind::hangup())?;
     let access = config.http.clone();
     let relay = Relay::builder(config).migrate(args.migrate).build()?;
     let _server = match args.listen.filter(|address| !address.is_empty()) {
@@ -25,9 +26,13 @@ pub(super) async fn run(args: Args, config: Config) -> Result<()> {
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
     let shutdown = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                // Log rotation and `systemctl reload` send it, and neither means that events should stop.
+                _ = hangup.recv() => tracing::warn!("SIGHUP changes nothing; restart the relay to apply a new configuration"),
+            }
         }
     };
     relay.run(shutdown).await;

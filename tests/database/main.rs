@@ -4,4 +4,5 @@
 mod support;
 
 mod deadlines;
+mod flags;
 mod search_path;
