@@ -146,13 +146,14 @@ impl Grant {
     }
 
     /// A query for the statements that let the role call the schema's functions. These run with the caller's own
-    /// privileges, so calling them gives it no more than it has.
+    /// privileges, so calling them gives it no more than it has. `take_turn` runs as the owner, but only takes a lock.
     fn denied_functions(&self, schema: &Schema) -> String {
         let role = literal(&self.role);
         format!(
             "SELECT format('GRANT EXECUTE ON FUNCTION %I.%I(%s) TO %I;', nspname, proname, \
              oidvectortypes(proargtypes), {role}) FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace \
-             WHERE nspname = '{schema}' AND NOT prosecdef AND NOT has_function_privilege({role}, p.oid, 'EXECUTE')"
+             WHERE nspname = '{schema}' AND (NOT prosecdef OR proname = 'take_turn') \
+             AND NOT has_function_privilege({role}, p.oid, 'EXECUTE')"
         )
     }
 

@@ -4,5 +4,7 @@
 mod support;
 
 mod deadlines;
+mod enqueue;
 mod flags;
 mod search_path;
+mod turns;
