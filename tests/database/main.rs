@@ -5,6 +5,8 @@ mod support;
 
 mod deadlines;
 mod enqueue;
+mod failover;
 mod flags;
 mod search_path;
 mod turns;
+mod worker_pool;

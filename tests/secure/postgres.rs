@@ -1,6 +1,17 @@
 //! PostgreSQL over TLS, with passwords and client certificates, and its URLs as providers hand them out.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+};
+
+use openssl::{
+    asn1::Asn1Time,
+    hash::MessageDigest,
+    pkey::PKey,
+    x509::{X509, X509Name},
+};
+use sqlx::{ConnectOptions, Executor};
 
 use crate::{
     certificates::Certificates,
@@ -8,10 +19,14 @@ use crate::{
     trial::{AWKWARD, MARKER, assert_stores_no_marker},
 };
 
-/// `app` logs in with a certificate and `relay` with a password. Neither is let in without TLS.
+/// `app` logs in with a certificate and `relay` with a password. Neither is let in without TLS, nor `plain` with it.
 const ACCESS: &str = "host all postgres 127.0.0.1/32 password
 hostssl all app 127.0.0.1/32 cert
 hostssl all relay 127.0.0.1/32 scram-sha-256
+hostssl all hashed 127.0.0.1/32 md5
+hostssl all trusted 127.0.0.1/32 trust
+hostnossl all plain 127.0.0.1/32 scram-sha-256
+local all relay scram-sha-256
 ";
 
 struct Server {
@@ -32,11 +47,21 @@ impl Server {
         tls.put("access", ACCESS);
         let files = [("ssl_cert", "server.crt"), ("ssl_key", "server.key"), ("ssl_ca", "ca.crt"), ("hba", "access")];
         let files = files.map(|(setting, file)| format!("{setting}_file = '{}'", tls.path(file))).join("\n");
-        stack.configure("postgres", &["ssl = on", &files]).await;
+        let sockets = format!("unix_socket_directories = '{}'", stack.folder().join("postgres").display());
+        stack.configure("postgres", &["ssl = on", &files, &sockets]).await;
         stack.start("postgres").await;
         let server = Self { db: Database::on(&stack).await, tls, port: stack.port("postgres") };
         server.db.execute("CREATE ROLE app LOGIN SUPERUSER; CREATE ROLE relay LOGIN SUPERUSER").await;
+        server
+            .db
+            .execute("CREATE ROLE trusted LOGIN SUPERUSER; CREATE ROLE plain LOGIN SUPERUSER PASSWORD 'a+b'")
+            .await;
+        server
+            .db
+            .execute("SET LOCAL password_encryption = md5; CREATE ROLE hashed LOGIN SUPERUSER PASSWORD 'a+b'")
+            .await;
         server.set_password(AWKWARD).await;
+        server.tls.put("first-password", AWKWARD);
         server
     }
 
@@ -60,6 +85,58 @@ impl Server {
         output.assert_hides(MARKER);
         output
     }
+
+    /// Checks that a command and a worker's connection are both let in, or both refused for this cause.
+    async fn expect(&self, url: &str, refusal: Option<&str>) {
+        let url = url.replace("${PASSWORD}", &format!("${{file:{}}}", self.tls.path("first-password")));
+        let command = outboxd(&["migrate", "--database-url", &url]).output().await;
+        let options = outboxd::db::connect_options(&url.as_str().into()).unwrap();
+        let worker = async { options.connect().await?.execute("SELECT FROM outbox.events").await }.await;
+        command.assert_hides(MARKER);
+        match refusal {
+            None => assert!(command.code == Some(0) && worker.is_ok(), "{url}: {command:#?} {worker:?}"),
+            Some(cause) => {
+                assert!(command.code == Some(1) && command.stderr.contains(cause), "{url}: {command:#?}");
+                let error = worker.expect_err(&url).to_string();
+                assert!(error.contains(cause) && !error.contains(MARKER), "{url}: {error}");
+            }
+        }
+    }
+
+    async fn expect_all(&self, cases: &[(&str, &str, Option<&str>)]) {
+        for (login_and_host, query, refusal) in cases {
+            self.expect(&self.url(login_and_host, query), *refusal).await;
+        }
+    }
+
+    /// Restarts with a version 1 certificate, which names its host only as its subject. `ca` signs it, or else it does.
+    async fn use_version_1_certificate(&self, name: &str, is_self_signed: bool) {
+        let read = |file| fs::read(self.tls.path(file)).unwrap();
+        let [key, ca_key] = ["server.key", "ca.key"].map(|file| PKey::private_key_from_pem(&read(file)).unwrap());
+        let (ca, mut subject) = (X509::from_pem(&read("ca.crt")).unwrap(), X509Name::builder().unwrap());
+        subject.append_entry_by_text("CN", name).unwrap();
+        let (subject, mut certificate) = (subject.build(), X509::builder().unwrap());
+        let (issuer, signer) = if is_self_signed { (&*subject, &key) } else { (ca.subject_name(), &ca_key) };
+        certificate.set_subject_name(&subject).and(certificate.set_issuer_name(issuer)).unwrap();
+        certificate.set_not_before(&Asn1Time::days_from_now(0).unwrap()).unwrap();
+        certificate.set_not_after(&Asn1Time::days_from_now(2).unwrap()).unwrap();
+        certificate.set_pubkey(&key).and(certificate.sign(signer, MessageDigest::sha384())).unwrap();
+        let certificate = certificate.build();
+        assert_eq!(certificate.version(), 0);
+        self.tls.put("server.crt", certificate.to_pem().unwrap());
+        self.restart().await;
+    }
+
+    async fn restart(&self) {
+        self.db.stack.stop("postgres").await;
+        self.db.stack.start("postgres").await;
+    }
+
+    fn openssl(&self, line: &str) {
+        let mut command = std::process::Command::new("openssl");
+        let output = command.args(line.split(' ')).current_dir(self.tls.path("")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
 }
 
 const RIGHT_HOST: &str = "relay:${PASSWORD}@localhost";
@@ -71,6 +148,105 @@ async fn tls_logins_and_rotation() {
     these_are_let_in(&server).await;
     these_are_refused(&server).await;
     a_new_password_needs_no_restart(&server).await;
+}
+
+#[tokio::test]
+async fn a_url_is_never_treated_as_weaker_than_it_asks() {
+    let server = Server::start().await;
+    server.tls.put("index", "");
+    server
+        .tls
+        .put("ca.conf", "[ca]\ndefault_ca = own\n[own]\ndatabase = index\ndefault_md = sha256\ndefault_crl_days = 2");
+    let authority = "ca -config ca.conf -cert ca.crt -keyfile ca.key";
+    for action in ["-gencrl -out empty.crl", "-revoke server.crt", "-gencrl -out revoked.crl"] {
+        server.openssl(&format!("{authority} {action}"));
+    }
+    server.openssl("pkey -in client.key -aes256 -passout pass:sesame -out locked.key");
+    let (hashed, trusted, plain) = ("hashed:a+b@localhost", "trusted@localhost", "plain:a+b@localhost");
+    server
+        .expect_all(&[
+            (RIGHT_HOST, "channel_binding=require&require_auth=scram-sha-256", None),
+            (RIGHT_HOST, "channel_binding=disable&require_auth=!password,!md5,!none", None),
+            (hashed, "require_auth=md5", None),
+            (trusted, "require_auth=none", None),
+            (hashed, "channel_binding=require", Some("channel binding")),
+            (trusted, "channel_binding=require", Some("channel binding")),
+            (plain, "channel_binding=require", Some("channel binding")),
+            ("postgres:postgres@localhost", "channel_binding=require", Some("channel binding")),
+            ("postgres:postgres@localhost", "require_auth=scram-sha-256", Some("`password`, which require_auth")),
+            (hashed, "require_auth=!md5", Some("`md5`, which require_auth")),
+            (trusted, "require_auth=password,md5", Some("`none`, which require_auth")),
+            (RIGHT_HOST, "sslmode=verify-full&sslrootcert=TLS/ca.crt&sslcrl=TLS/empty.crl", None),
+            (RIGHT_HOST, "sslmode=verify-full&sslrootcert=TLS/ca.crt&sslcrl=TLS/revoked.crl", Some("revoked")),
+            (RIGHT_HOST, "sslmode=verify-ca&sslrootcert=TLS/ca.crt&sslcrl=TLS/revoked.crl", Some("revoked")),
+            (RIGHT_HOST, "sslmode=require&sslcrl=TLS/revoked.crl", Some("not trusted")),
+            (RIGHT_HOST, "sslmode=verify-ca", Some("not trusted")),
+            (RIGHT_HOST, "sslmode=require&ssl_min_protocol_version=TLSv1.3", None),
+            ("app@localhost", "sslcert=TLS/client.crt&sslkey=TLS/locked.key&sslpassword=sesame", None),
+            (RIGHT_HOST, "sslmode=allow", None),
+            (plain, "sslmode=prefer", None),
+            (plain, "sslmode=require", Some("pg_hba.conf")),
+        ])
+        .await;
+
+    // Here `ca` plays a public authority, which vouches for names and not for this one server.
+    let public = [("SSL_CERT_FILE", "ca.crt")];
+    assert_eq!(server.migrate(RIGHT_HOST, "sslmode=verify-ca", &public).await.code, Some(0));
+    server.migrate(WRONG_HOST, "sslmode=verify-ca", &public).await.assert_fails(1, &["not valid for name"]);
+    let own_authority = "sslmode=verify-ca&sslrootcert=TLS/other-ca.crt";
+    server.migrate(RIGHT_HOST, own_authority, &public).await.assert_fails(1, &["not trusted"]);
+}
+
+#[tokio::test]
+async fn what_works_in_psql_works_here() {
+    let server = Server::start().await;
+    let (port, name, folder) = (server.port, &server.db.name, server.db.stack.folder().join("postgres"));
+    let folder = folder.to_str().unwrap();
+    for url in [
+        format!("postgres://relay:${{PASSWORD}}@/{name}?host={folder}&port={port}"),
+        format!("postgres://relay:${{PASSWORD}}@{}:{port}/{name}?sslmode=require", folder.replace('/', "%2F")),
+        format!("postgres://127.0.0.1:{port}/{name}?user=plain&password=a+b"),
+        format!("postgresql+psycopg://plain:a+b@127.0.0.1:{port}/{name}"),
+        format!("jdbc:postgresql://127.0.0.1:{port}/{name}?user=plain&password=a%2Bb&ApplicationName=shop"),
+        server.url(RIGHT_HOST, "hostaddr=127.0.0.1&sslmode=verify-full&sslrootcert=TLS/ca.crt"),
+    ] {
+        server.expect(&url, None).await;
+    }
+    server.expect(&format!("jdbc:{}", server.url(RIGHT_HOST, "ssl=true")), Some("not trusted")).await;
+
+    server
+        .tls
+        .put("services", format!("[other]\nport=1\n[shop]\nhost=127.0.0.1\nport={port}\ndbname={name}\nuser=plain"));
+    let passwords = server.tls.put("passwords", format!("*:*:*:other:wrong\n127.0.0.1:{port}:*:plain:a\\+b\n"));
+    fs::set_permissions(&passwords, fs::Permissions::from_mode(0o600)).unwrap();
+    let by_service = outboxd(&["status", "--database-url", "postgres://?service=shop"]).env("PGPASSFILE", passwords);
+    by_service.env("PGSERVICEFILE", server.tls.path("services")).succeed().await;
+
+    // The certificate of PostgreSQL's own manual, which is marked as an authority.
+    let manual = "req -config /dev/null -x509 -days 2 -key server.key -subj /CN=localhost -out server.crt";
+    server.openssl(&format!("{manual} -addext basicConstraints=critical,CA:TRUE"));
+    server.restart().await;
+    let self_signed = [
+        (RIGHT_HOST, "sslmode=verify-full&sslrootcert=TLS/server.crt", None),
+        (WRONG_HOST, "sslmode=require&sslrootcert=TLS/server.crt", None),
+        (WRONG_HOST, "sslmode=verify-full&sslrootcert=TLS/server.crt", Some("not valid for name")),
+        (RIGHT_HOST, "sslmode=verify-ca&sslrootcert=TLS/ca.crt", Some("not trusted")),
+    ];
+    server.expect_all(&self_signed).await;
+    server.use_version_1_certificate("localhost", true).await;
+    server.expect_all(&self_signed).await;
+
+    for (name, right, wrong) in [("localhost", RIGHT_HOST, WRONG_HOST), ("127.0.0.1", WRONG_HOST, RIGHT_HOST)] {
+        server.use_version_1_certificate(name, false).await;
+        server
+            .expect_all(&[
+                (right, "", None),
+                (right, "sslmode=verify-full&sslrootcert=TLS/ca.crt&channel_binding=require", None),
+                (wrong, "sslmode=verify-full&sslrootcert=TLS/ca.crt", Some("not valid for name")),
+                (right, "sslmode=verify-full&sslrootcert=TLS/other-ca.crt", Some("not trusted")),
+            ])
+            .await;
+    }
 }
 
 async fn these_are_let_in(server: &Server) {
