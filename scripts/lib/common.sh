@@ -29,6 +29,21 @@ apt_install() {
         apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "$@" >&2
 }
 
+# Installs PACKAGE=VERSION from conda-forge into a folder of its own, unless it is there, saying so first.
+conda_install() (
+    local package=$1 prefix=$2 conda
+    mkdir -p "${prefix%/*}" || exit
+    exec 9>"$prefix.lock"
+    flock 9
+    # An install that was interrupted has no record of the package.
+    ! compgen -G "$prefix/conda-meta/${package/=/-}-*.json" >/dev/null || exit 0
+    conda=$(command -v micromamba mamba conda | head -n 1) || true
+    [[ -n $conda ]] || die "install micromamba or conda, to get $package from conda-forge"
+    say "installing $package from conda-forge into $prefix"
+    rm -rf "$prefix"
+    "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$package" >&2
+)
+
 # Installs the package of each COMMAND:PACKAGE pair whose command is missing.
 need_commands() {
     local pair missing=()

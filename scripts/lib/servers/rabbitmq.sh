@@ -10,6 +10,8 @@ rabbitmq_packages() {
 
 export_rabbitmq_env() {
     local home=$stack/rabbitmq
+    # Another version may have its own Erlang beside it.
+    PATH=$rabbitmq_bin:$PATH
     ERL_EPMD_PORT=$(port epmd)
     RABBITMQ_DIST_PORT=$(port rabbitmq-dist)
     # Without the +sbwt flags, idle schedulers spin.

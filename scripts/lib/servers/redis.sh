@@ -1,8 +1,10 @@
 # shellcheck shell=bash disable=SC2154  # scripts/stack sets $stack
 # Redis, and Redis Sentinel, which is told what to watch with `scripts/stack configure sentinel`.
 
+redis_server=${REDIS_SERVER:-redis-server}
+
 redis_packages() {
-    has redis-server || echo redis-server
+    has "$redis_server" || echo redis-server
 }
 
 # Takes the service, and the name of its port if that is another.
@@ -17,7 +19,7 @@ END
 
 redis_start() {
     write_redis_config redis
-    spawn redis redis-server "$PWD/server.conf"
+    spawn redis "$redis_server" "$PWD/server.conf"
 }
 
 # The port opens before the data is loaded, and a PING may need TLS or a password.
@@ -31,7 +33,7 @@ sentinel_packages() {
 
 sentinel_start() {
     write_redis_config sentinel
-    spawn sentinel redis-server "$PWD/server.conf" --sentinel
+    spawn sentinel "$redis_server" "$PWD/server.conf" --sentinel
 }
 
 sentinel_ready() {
@@ -45,19 +47,9 @@ redis8_server=${REDIS8_SERVER:-$redis8_home/bin/redis-server}
 
 redis8_packages() { :; }
 
-fetch_redis8() (
-    mkdir -p "${redis8_home%/*}"
-    exec 9>"$redis8_home.lock"
-    flock 9
-    [[ ! -x $redis8_server ]] || exit 0
-    local conda
-    conda=$(command -v micromamba mamba conda | head -n 1) || true
-    [[ -n $conda ]] || die "install micromamba or conda, or set REDIS8_SERVER to a redis-server of version 7.2 or later"
-    say "installing Redis $redis8_version from conda-forge into $redis8_home"
-    rm -rf "$redis8_home"
-    "$conda" create --quiet --yes --prefix "$redis8_home" --override-channels --channel conda-forge \
-        "redis-server=$redis8_version" >&2
-)
+fetch_redis8() {
+    [[ -n ${REDIS8_SERVER:-} ]] || conda_install "redis-server=$redis8_version" "$redis8_home"
+}
 
 redis8_start() {
     write_redis_config redis8 redis
