@@ -45,8 +45,22 @@ const KNOWN: &[(&str, &str)] = &[
 pub(super) const SSL_MODES: [&str; 6] = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"];
 
 /// An unknown parameter that starts like this chooses a server or a level of security, so it cannot be passed over.
-const WEIGHTY: [&str; 11] =
-    ["ssl", "tls", "gss", "oauth", "scram", "auth", "require", "target", "replication", "socketfactory", "cloudsql"];
+const NEVER_IGNORED: &[&str] = &[
+    "ssl",
+    "tls",
+    "gss",
+    "oauth",
+    "scram",
+    "auth",
+    "require",
+    "target",
+    "replication",
+    "socketfactory",
+    "cloudsql",
+    "unix",
+    "hostname",
+    "servicefile",
+];
 /// These start like that, but only tune what is not used here.
 const HARMLESS: [&str; 5] = ["sslcompression", "sslresponsetimeout", "sslkeylogfile", "gsslib", "gssdelegation"];
 
@@ -64,6 +78,8 @@ impl Parameters {
             }
         }
         KNOWN.iter().for_each(|(name, from)| parameters.fill_in(name, variable(from)));
+        // The older way to say PGSSLMODE=require.
+        parameters.fill_in("sslmode", variable("PGREQUIRESSL").filter(|on| on == "1").map(|_| "require".to_owned()));
         Ok(parameters)
     }
 
@@ -177,8 +193,8 @@ fn pass_over(written: &str, name: &str) -> Result<()> {
             invalid_url(format!("`{written}` is not a parameter")).with_remedy(format!("did you mean `{known}`?"))
         );
     }
-    if WEIGHTY.iter().any(|start| name.starts_with(start)) {
-        let fix = "say it with libpq's parameters, such as sslmode, sslrootcert, sslcert and sslkey, or remove it";
+    if NEVER_IGNORED.iter().any(|start| name.starts_with(start)) {
+        let fix = "say it with libpq's parameters, such as host, sslmode and sslrootcert, or remove it";
         return Err(invalid_url(format!("`{written}` is not supported")).with_remedy(fix));
     }
     Ok(())

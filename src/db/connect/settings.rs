@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    net::IpAddr,
+    net::{IpAddr, Ipv6Addr},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -191,7 +191,7 @@ impl Host {
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, port, .. } = self;
-        if name.contains(':') { write!(f, "[{name}]:{port}") } else { write!(f, "{name}:{port}") }
+        if name.parse::<Ipv6Addr>().is_ok() { write!(f, "[{name}]:{port}") } else { write!(f, "{name}:{port}") }
     }
 }
 
@@ -240,6 +240,7 @@ mod tests {
             ("postgres://h:1?password=a@hunter", "percent-encode"),
             ("postgres://u:hunter@h/d?sslmod=require", "`sslmode`"),
             ("postgres://u:hunter@h/d?sslidentity=a.p12", "sslidentity"),
+            ("postgresql+pg8000://u:hunter@/d?unix_sock=/run/pg/.s.PGSQL.5432", "unix_sock"),
             ("postgres://u:hunter@h/d?gssencmode=require", "gssencmode"),
             ("postgres://u:hunter@h/d?requirepeer=postgres", "requirepeer"),
             ("postgres://u:hunter@h/d?target_session_attrs=writable", "read-write"),
