@@ -39,15 +39,16 @@ impl Secret {
         if !text.contains("://") {
             return Err(invalid(&expected));
         }
-        let url = Url::parse(text)
-            .map_err(|error| invalid(&format!("{error}; check its host and port, and {encode_hint}")))?;
+        let url = Url::parse(text).map_err(|error| {
+            invalid(&error.to_string()).with_remedy(format!("check its host and port, and {encode_hint}"))
+        })?;
         if !schemes.contains(&url.scheme()) {
             return Err(invalid(&expected));
         }
         // A delimiter inside the password turns its first half into the host or port, which messages would show.
         let at_in_query = url.path().is_empty() && url.query().is_some_and(|query| query.contains('@'));
         if url.fragment().is_some() || url.path().contains('@') || at_in_query {
-            return Err(invalid(encode_hint));
+            return Err(invalid("it has a `#` or an `@` in the wrong place").with_remedy(encode_hint));
         }
         Ok(url)
     }
@@ -82,7 +83,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
         std::fs::read(path).map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))?;
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.into_owned()),
-        _ => Err(Error::config(format!("{} is not UTF-8 text: save it as UTF-8", path.display()))),
+        _ => Err(Error::config(format!("{} is not UTF-8 text", path.display())).with_remedy("save it as UTF-8")),
     }
 }
 

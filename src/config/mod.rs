@@ -20,6 +20,7 @@ pub use crate::{
 /// Everything that a configuration file can set.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Config {
     /// Where the outbox is.
     pub database: Database,
@@ -38,6 +39,7 @@ pub struct Config {
 /// Where the outbox is.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Database {
     /// A `postgres://` URL.
     pub url: Secret,
@@ -48,6 +50,7 @@ pub struct Database {
 /// Which events go to which destinations, and how.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Route {
     /// A glob on the event type.
     #[serde(default = "every_event")]
@@ -75,6 +78,7 @@ pub struct Route {
 /// What happens to a rejected event.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Retry {
     /// How many rejections make it DEAD.
     pub max_attempts: NonZeroU16,
@@ -89,6 +93,7 @@ pub struct Retry {
 /// How long the history is kept.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Retention {
     /// How long PROCESSED and DISCARDED events stay. Zero deletes an event when it is acknowledged.
     #[serde(deserialize_with = "duration")]
@@ -101,6 +106,7 @@ pub struct Retention {
 /// Who may use the operator page and its API, which `outboxd run --listen` serves.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Http {
     /// The bearer token. The default is `OUTBOXD_HTTP_TOKEN`, and with neither nothing can be changed.
     pub token: Option<Secret>,

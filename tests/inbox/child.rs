@@ -43,7 +43,9 @@ async fn main() {
     let options = outboxd::db::connect_options(&settings.database.as_str().into()).unwrap();
     let pool = PgPool::connect_lazy_with(if settings.pooled { options.statement_cache_capacity(0) } else { options });
     let (initial_delay, max_delay) = (Duration::from_millis(20), Duration::from_millis(200));
-    let retry = Retry { max_attempts: settings.max_attempts.try_into().unwrap(), initial_delay, max_delay };
+    let mut retry = Retry::default();
+    retry.max_attempts = settings.max_attempts.try_into().unwrap();
+    (retry.initial_delay, retry.max_delay) = (initial_delay, max_delay);
     let mut worker = Worker::new(&settings.name, &pool).retry(retry).timeout(settings.timeout);
     for name in &settings.handlers {
         let pool = pool.clone();
