@@ -1,5 +1,10 @@
 //! Kafka over TLS, with client certificates and each SASL mechanism.
 
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpListener,
+};
+
 use crate::{
     certificates::Certificates,
     support::{Broker, Command, Kind, Stack, unique},
@@ -80,12 +85,13 @@ impl Server {
     }
 }
 
+async fn base64(text: String) -> String {
+    Command::new("openssl").args(&["base64", "-A"]).stdin(text).succeed().await.trim().to_owned()
+}
+
 /// An unsigned JWT, which is what a broker takes when it has no identity provider.
 async fn token(seconds_left: i64) -> String {
-    let encode = async |json: String| {
-        let base64 = Command::new("openssl").args(&["base64", "-A"]).stdin(json).succeed().await;
-        base64.trim().trim_end_matches('=').replace('+', "-").replace('/', "_")
-    };
+    let encode = async |json| base64(json).await.trim_end_matches('=').replace('+', "-").replace('/', "_");
     let expiry = jiff::Timestamp::now().as_second() + seconds_left;
     let claims = format!(r#"{{"sub":"app","iat":{},"exp":{expiry},"jti":"{}"}}"#, expiry - 7200, unique("id"));
     format!("{}.{}.", encode(r#"{"alg":"none"}"#.to_owned()).await, encode(claims).await)
@@ -109,6 +115,7 @@ async fn tls_logins_and_rotation() {
         a_new_certificate_needs_no_restart(server),
         a_new_password_needs_no_restart(server),
         a_new_token_needs_no_restart(server),
+        tokens_are_fetched_with_client_credentials(server),
     );
 }
 
@@ -175,5 +182,48 @@ async fn a_new_token_needs_no_restart(server: &Server) -> Trial<'_> {
     // Every token starts with the same header.
     assert!(!relay.log().contains(first.split('.').next().unwrap()));
     trial.finish(relay).await;
+    trial
+}
+
+/// A token endpoint for one login. Its refusal quotes [`MARKER`], as a careless one would quote a secret.
+async fn serve_tokens(listener: TcpListener, login: String, token: String) {
+    loop {
+        let mut client = BufReader::new(listener.accept().await.unwrap().0);
+        let mut request = String::new();
+        while client.read_line(&mut request).await.is_ok_and(|length| length > 2) {}
+        let mut grant = *b"grant_type=client_credentials";
+        let is_granted = client.read_exact(&mut grant).await.is_ok() && grant.ends_with(b"=client_credentials");
+        let (status, body) = match is_granted && request.contains(&login) {
+            true => (200, format!(r#"{{"access_token":"{token}"}}"#)),
+            false => (401, format!(r#"{{"error":"invalid_client","error_description":"not {MARKER}"}}"#)),
+        };
+        let head = format!("HTTP/1.1 {status} \r\ncontent-type: application/json\r\nconnection: close");
+        let _ = client.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes()).await;
+    }
+}
+
+async fn tokens_are_fetched_with_client_credentials(server: &Server) -> Trial<'_> {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let login = format!("Basic {}\r\n", base64(format!("app:{MARKER}")).await);
+    let endpoint = tokio::spawn(serve_tokens(listener, login, token(3600).await));
+    let config = server.broker.destination_at("main", &format!("localhost:{}", server.broker.stack.port("sasl")))
+        + &format!(
+            "[destinations.main.properties]\n'security.protocol' = 'SASL_SSL'\n'sasl.mechanism' = 'OAUTHBEARER'
+             'sasl.oauthbearer.method' = 'oidc'\n'sasl.oauthbearer.token.endpoint.url' = 'http://{address}/token'
+             'sasl.oauthbearer.client.id' = 'app'\n'sasl.oauthbearer.client.secret' = '${{file:{}}}'\n",
+            server.tls.put("client-secret", "outdated")
+        );
+    let mut trial = Trial::new(&server.broker, server.trusting(config)).await;
+    let relay = trial.relay();
+    relay.wait_for_log("no OAUTHBEARER token: invalid_client").await;
+
+    server.tls.put("client-secret", MARKER);
+    let worker = trial.worker().await;
+    trial.flow().await;
+    trial.assert_tails().await;
+    worker.wait_for(&trial.written).await;
+    trial.finish(relay).await;
+    endpoint.abort();
     trial
 }

@@ -87,7 +87,7 @@ fn judge(topic: &Topic) -> Option<Fault> {
         None => (
             Severity::Unchecked,
             "min.insync.replicas could not be read",
-            "use a login with the DescribeConfigs permission, and a mechanism other than OAUTHBEARER",
+            "use a login with the DescribeConfigs permission, and not one by `oauth_token`",
         ),
     })
 }

@@ -2,30 +2,30 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{LazyLock, Mutex},
     time::{Duration, Instant},
 };
 
 use rdkafka::{
     ClientContext,
     client::OAuthToken,
-    consumer::{Consumer, ConsumerContext, StreamConsumer},
+    consumer::ConsumerContext,
     error::{KafkaError, RDKafkaErrorCode},
-    metadata::Metadata,
 };
-use tokio::task::spawn_blocking;
+use regex::Regex;
 
 use super::{
     properties::{own_properties, token},
     settings::Kafka,
 };
-use crate::{Error, Result, broker::CONNECT_DEADLINE};
+use crate::{Error, Result};
 
 /// The properties that name a file which librdkafka reads once.
 const FILES: [&str; 5] =
     ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.keystore.location", "ssl.crl.location"];
 /// A token is opaque here, so the client is told that it lasts this long, and asks again after four fifths of that.
 const TOKEN_LIFETIME: Duration = Duration::from_secs(5);
+const NO_TOKEN: &str = "Failed to acquire SASL OAUTHBEARER token: ";
 /// librdkafka repeats an error that persists every 30 s.
 const TROUBLE_LASTS: Duration = Duration::from_mins(1);
 
@@ -51,6 +51,18 @@ impl Login {
     fn trouble(&self) -> Option<String> {
         let trouble = self.trouble.lock().expect("nothing panics under this lock").clone();
         trouble.filter(|(_, when)| when.elapsed() < TROUBLE_LASTS).map(|(cause, _)| cause)
+    }
+
+    /// librdkafka passes on a token endpoint's whole answer, which may quote the request or hold a trace ID.
+    fn token_failure(&self, answer: &str) -> String {
+        static VARYING: LazyLock<Regex> = LazyLock::new(|| Regex::new(r" after \d+ m").expect("the pattern is valid"));
+        let json = serde_json::from_str::<serde_json::Value>(answer).unwrap_or_default();
+        let text = json["error"].as_str().unwrap_or(answer);
+        let is_quoted = |(name, (value, _)): (&String, &(String, _))| name.ends_with("secret") && text.contains(value);
+        if text.contains(['{', '<', '\n']) || text.len() > 300 || self.secrets.iter().any(is_quoted) {
+            return "the token endpoint refused the request".to_owned();
+        }
+        VARYING.split(text).next().unwrap_or(text).to_owned()
     }
 
     /// The error for a request that got no answer.
@@ -95,27 +107,17 @@ impl ClientContext for Login {
     fn error(&self, error: KafkaError, reason: &str) {
         // That all brokers are down follows the real cause, and says less.
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            // Without its timings, so that one cause is one text and is logged once.
-            let cause = reason.split(" (after ").next().unwrap_or(reason).to_owned();
+            let cause = match reason.strip_prefix(NO_TOKEN) {
+                Some(answer) => format!("no OAUTHBEARER token: {}", self.token_failure(answer)),
+                // Without its timings, so that one cause is one text and is logged once.
+                None => reason.split(" (after ").next().unwrap_or(reason).to_owned(),
+            };
             *self.trouble.lock().expect("nothing panics under this lock") = Some((cause, Instant::now()));
         }
     }
 }
 
 impl ConsumerContext for Login {}
-
-/// Asks about one topic or all, through a consumer that reads nothing yet.
-pub(crate) async fn metadata(consumer: &Arc<StreamConsumer<Login>>, topic: Option<&str>) -> Result<Metadata> {
-    let (asker, topic) = (consumer.clone(), topic.map(str::to_owned));
-    let mut asking = spawn_blocking(move || asker.fetch_metadata(topic.as_deref(), CONNECT_DEADLINE).ok());
-    loop {
-        tokio::select! {
-            answer = &mut asking => return answer.ok().flatten().ok_or_else(|| consumer.context().unreachable()),
-            // The context is called only while the consumer is polled.
-            _ = consumer.recv() => {}
-        }
-    }
-}
 
 /// Why a client could not be created. rdkafka's own message quotes the property's value, which may be a secret.
 pub(crate) fn creation_error(error: KafkaError) -> Error {

@@ -1,22 +1,14 @@
 //! Asking a cluster about its topics, in ways that create none.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use rdkafka::{
     admin::{AdminClient, AdminOptions, OwnedResourceSpecifier, ResourceSpecifier},
     client::DefaultClientContext,
-    consumer::StreamConsumer,
     metadata::{MetadataPartition, MetadataTopic},
 };
 
-use super::{
-    connect::{Login, creation_error, metadata},
-    properties::client_config,
-    settings::Kafka,
-};
+use super::{connect::creation_error, properties::client_config, settings::Kafka, topics::Topics};
 use crate::{Result, broker::CONNECT_DEADLINE};
 
 pub(crate) struct Cluster {
@@ -39,13 +31,10 @@ pub(crate) struct Topic {
 }
 
 pub(crate) async fn inspect(kafka: &Kafka, wanted: &BTreeSet<String>) -> Result<Cluster> {
-    let (login, mut client) = (Login::new(kafka)?, client_config(kafka, &[])?);
+    let client = client_config(kafka, &[])?;
     let may_create = client.get("allow.auto.create.topics") != Some("false");
-    // The client wants a group's name, but never joins it.
-    let consumer: StreamConsumer<Login> =
-        client.set("group.id", "outboxd-doctor").create_with_context(login).map_err(creation_error)?;
     // Asking for a topic by name could create it.
-    let metadata = metadata(&Arc::new(consumer), None).await?;
+    let metadata = Topics::new(kafka, CONNECT_DEADLINE).all().await?;
     let found = metadata.topics().iter().filter(|topic| wanted.contains(topic.name()));
     let mut topics: BTreeMap<_, _> = found.map(|topic| (topic.name().to_owned(), Topic::of(topic))).collect();
 
@@ -54,6 +43,8 @@ pub(crate) async fn inspect(kafka: &Kafka, wanted: &BTreeSet<String>) -> Result<
     resources.extend(metadata.brokers().first().map(|broker| ResourceSpecifier::Broker(broker.id())));
     let options = AdminOptions::new().request_timeout(Some(CONNECT_DEADLINE));
     let described = admin.describe_configs(&resources, &options).await.unwrap_or_default();
+    // Dropping the client waits for its threads.
+    tokio::task::spawn_blocking(move || drop(admin));
 
     let (mut creates_topics, mut min_in_sync) = (false, None);
     for resource in described.into_iter().flatten() {

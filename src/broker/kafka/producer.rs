@@ -54,7 +54,10 @@ pub(crate) fn validate(settings: &Kafka) -> Result<()> {
     silence_limit(settings)?;
     let mut config = producer_config(settings)?;
     config.remove("bootstrap.servers");
-    config.create::<BaseProducer>().map(drop).map_err(creation_error)
+    let producer: BaseProducer = config.create().map_err(creation_error)?;
+    // Dropping it waits for any request that it has made to a token endpoint.
+    std::thread::spawn(move || drop(producer));
+    Ok(())
 }
 
 /// How long records may go without any progress. The user may set it as `message.timeout.ms`.

@@ -121,6 +121,7 @@ fn check_login(properties: &BTreeMap<String, String>, has_token: bool) -> Result
     let has = |prefix: &str| properties.iter().any(|(name, value)| name.starts_with(prefix) && !value.is_empty());
     let (protocol, mechanism) = (get("security.protocol").to_lowercase(), get("sasl.mechanism"));
     let (sasl, bearer) = (protocol.starts_with("sasl"), mechanism == "OAUTHBEARER");
+    let fetches_token = get("sasl.oauthbearer.method").eq_ignore_ascii_case("oidc");
     let mistakes = [
         (has("sasl.jaas"), "`sasl.jaas.config` is for Java clients", "set `sasl.username` and `sasl.password`"),
         (has("ssl.truststore"), "a trust store is for Java clients", "set `ssl.ca.location` to a PEM file"),
@@ -140,9 +141,15 @@ fn check_login(properties: &BTreeMap<String, String>, has_token: bool) -> Result
             "set one of these, because no other is supported",
         ),
         (
-            has("sasl.oauthbearer.") || bearer != has_token,
-            "OAUTHBEARER and `oauth_token` go together, with no `sasl.oauthbearer.` properties",
-            "have another program keep a token in a file, and set oauth_token = \"${file:PATH}\"",
+            has("sasl.oauthbearer.") && !fetches_token,
+            "`sasl.oauthbearer.` properties are set but not used",
+            "set `sasl.oauthbearer.method` to oidc, or remove them and set `oauth_token`",
+        ),
+        ((has_token || fetches_token) && !bearer, "a token is set but not used", "set `sasl.mechanism` to OAUTHBEARER"),
+        (
+            bearer && has_token == fetches_token,
+            "OAUTHBEARER needs exactly one source of tokens",
+            "set either `oauth_token`, or `sasl.oauthbearer.method` to oidc",
         ),
     ];
     let made = mistakes.into_iter().find(|(made, ..)| *made);

@@ -106,6 +106,10 @@ impl Topics {
         answer.map_err(|code| topic_error(code, topic))
     }
 
+    pub async fn all(&self) -> Result<Metadata> {
+        self.ask(&self.reader, None).await
+    }
+
     pub fn forget(&self, topic: &str) {
         self.known().answers.remove(topic);
     }
@@ -172,7 +176,7 @@ impl Topics {
             None => {}
         }
         let asked = Instant::now();
-        let listing = self.ask(&self.reader, None).await.map(|metadata| {
+        let listing = self.all().await.map(|metadata| {
             let counts = metadata.topics().iter().filter_map(|it| Some((it.name().to_owned(), answer(it).ok()?)));
             Arc::new(counts.collect())
         });
