@@ -7,10 +7,8 @@
 //!
 //! Both read the consumer's database from `DATABASE_URL`. The broker may also be `kafka://` or `amqp://`.
 
-use anyhow::Context;
 use outboxd::{
     Event,
-    config::Destination,
     inbox::{Handler, Source, Worker},
 };
 use sqlx::{PgConnection, PgPool};
@@ -22,11 +20,7 @@ struct OrderPlaced {
 }
 
 /// Adding is not idempotent. It is safe here because `tx` also holds the event's claim.
-async fn add_to_total(tx: &mut PgConnection, event: &Event) -> anyhow::Result<()> {
-    if event.event_type != "order.placed" {
-        return Ok(());
-    }
-    let order: OrderPlaced = serde_json::from_slice(event.payload.as_deref().context("there is no payload")?)?;
+async fn add_to_total(tx: &mut PgConnection, event: &Event, order: OrderPlaced) -> anyhow::Result<()> {
     sqlx::query(
         "INSERT INTO order_totals VALUES ($1, $2)
          ON CONFLICT (order_id) DO UPDATE SET total = order_totals.total + excluded.total",
@@ -46,9 +40,14 @@ async fn main() -> anyhow::Result<()> {
         .execute(&pool)
         .await?;
 
-    let source = Source::new(Destination::from_url(&"${BROKER_URL}".into())?, ["outbox.order"]);
-    let totals = Handler::new("totals", |tx, event| Box::pin(add_to_total(tx, event))).owner("billing-team");
+    let source = Source::from_url("${BROKER_URL}", ["outbox.order"])?;
+    let totals = Handler::typed("totals").on("order.placed", add_to_total).owner("billing-team");
     let mut terminate = signal(SignalKind::terminate())?;
-    let stop = futures_util::future::select(Box::pin(terminate.recv()), Box::pin(tokio::signal::ctrl_c()));
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+    };
     Ok(Worker::new("billing", &pool).handler(totals).run(source, stop).await?)
 }

@@ -1,6 +1,6 @@
 //! `outboxd inbox`: a consumer's stored messages and uncertain effects, whatever language it is written in.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use clap::{ArgGroup, Subcommand, ValueEnum};
 use serde_json::Value;
@@ -11,6 +11,7 @@ use crate::{
     Error, Result,
     config::Config,
     db::{Database, literal},
+    inbox::{DEFAULT_RETENTION, install},
 };
 
 /// Each message changed takes a row lock until the statement ends, so a large selection goes in steps.
@@ -40,11 +41,12 @@ pub(super) enum Command {
     Retry(Selection),
     /// Give up stored messages for good, and let the later events of their aggregates go
     Discard(Selection),
-    /// Delete old claims. An event that arrives again after that has its effect again
+    /// Delete old claims, except within a consumer's stated retention. An event that arrives again after that has its
+    /// effect again
     Purge {
-        /// The age from which a claim goes
-        #[arg(long, default_value = "90d", value_parser = humantime::parse_duration, value_name = "DURATION")]
-        older_than: Duration,
+        /// The age from which a claim goes [default: 90d]
+        #[arg(long, value_parser = humantime::parse_duration, value_name = "DURATION")]
+        older_than: Option<Duration>,
         /// Only this consumer's claims
         #[arg(long)]
         consumer: Option<String>,
@@ -118,10 +120,7 @@ enum Status {
 
 pub(super) async fn run(command: Command, config: Config) -> Result<()> {
     let database = Database::new(&config.database.url)?;
-    if !database.json::<bool>("SELECT to_json(to_regclass('inbox.failures') IS NOT NULL)").await? {
-        let fix = "point the database URL at the consumer's database, or run `outboxd migrate --inbox`";
-        return Err(Error::failed("this database has no inbox").with_remedy(fix));
-    }
+    install::migrations().check(&database).await?;
     match command {
         Command::List { filter, listing } => {
             let select = format!(
@@ -134,8 +133,11 @@ pub(super) async fn run(command: Command, config: Config) -> Result<()> {
         }
         Command::Show { id, consumer } => show(&database, Filter { ids: vec![id], consumer, ..<_>::default() }).await,
         Command::Retry(selection) => selection.apply(&database, "retry", "Queued for a retry").await,
-        Command::Discard(selection) => selection.apply(&database, "discard", "Discarded").await,
-        Command::Purge { older_than, consumer } => purge(&database, older_than, consumer.as_deref()).await,
+        Command::Discard(selection) => {
+            selection.refuse_several_consumers(&database).await?;
+            selection.apply(&database, "discard", "Discarded").await
+        }
+        Command::Purge { older_than, consumer } => purge(&database, older_than, consumer).await,
         Command::Effects { consumer, listing } => {
             let condition = Filter { consumer, ..<_>::default() }.condition();
             let select = format!("SELECT * FROM inbox.uncertain_effects WHERE {condition} ORDER BY updated_at");
@@ -177,9 +179,25 @@ async fn show(database: &Database, filter: Filter) -> Result<()> {
     })
 }
 
-async fn purge(database: &Database, older_than: Duration, consumer: Option<&str>) -> Result<()> {
-    let (seconds, consumer) = (older_than.as_secs_f64(), consumer.map_or("NULL".to_owned(), literal));
-    let step = format!("SELECT inbox.purge(make_interval(secs => {seconds}), consumer => {consumer})");
+async fn purge(database: &Database, older_than: Option<Duration>, consumer: Option<String>) -> Result<()> {
+    let age = format!("make_interval(secs => {})", older_than.unwrap_or(DEFAULT_RETENTION).as_secs_f64());
+    let name = consumer.as_deref().map_or("NULL".to_owned(), literal);
+    let is_explicit = older_than.is_some() && consumer.is_some();
+    let condition = Filter { consumer, ..<_>::default() }.condition();
+    let longer = format!(
+        "SELECT coalesce(json_object_agg(consumer, extract(epoch FROM retention)::bigint), '{{}}') \
+         FROM inbox.retentions WHERE {condition} AND retention > {age}"
+    );
+    for (consumer, seconds) in database.json::<BTreeMap<String, u64>>(&longer).await? {
+        let days = seconds as f64 / 86_400.0;
+        let kept = format!("{consumer:?} keeps its claims for {} days", (days * 100.0).round() / 100.0);
+        if is_explicit {
+            let remedy = "lower the worker's retention, or withdraw it with SELECT inbox.keep_claims(CONSUMER, NULL)";
+            return Err(Error::failed(kept).with_remedy(remedy));
+        }
+        output::line(format!("{kept}."))?;
+    }
+    let step = format!("SELECT inbox.purge({age}, consumer => {name})");
     let mut total = 0;
     while let deleted @ 1.. = database.json::<u64>(&step).await? {
         total += deleted;
@@ -231,6 +249,26 @@ impl Filter {
 }
 
 impl Selection {
+    /// One consumer's copy may be DEAD while another's only waits, and discarding that one too would lose it.
+    async fn refuse_several_consumers(&self, database: &Database) -> Result<()> {
+        if self.all {
+            return Ok(());
+        }
+        let condition = self.filter.condition();
+        let shared = format!(
+            "SELECT event_id FROM inbox.failures WHERE {condition} GROUP BY 1 \
+             HAVING count(*) > 1 AND bool_or(status <> 'DEAD')"
+        );
+        match rows(database, &shared).await?.first() {
+            None => Ok(()),
+            Some(row) => Err(Error::failed(format!(
+                "several consumers have stored the message {}, and not all as DEAD",
+                row["event_id"]
+            ))
+            .with_remedy("choose one with --consumer")),
+        }
+    }
+
     /// Calls the inbox's `function` on each selected message.
     async fn apply(&self, database: &Database, function: &str, done: &str) -> Result<()> {
         let mut condition = self.filter.condition();

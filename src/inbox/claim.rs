@@ -7,6 +7,7 @@ use crate::Event;
 
 /// What [`once`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome<T> {
     /// The handler ran and returned this, and its work is committed.
     Ran(T),

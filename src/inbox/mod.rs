@@ -30,5 +30,9 @@ pub use effect::Effect;
 #[cfg(any(feature = "kafka", feature = "rabbitmq", feature = "redis"))]
 pub use {
     source::Source,
-    worker::{Handler, HandlerFuture, Worker},
+    worker::{Handler, HandlerFn, HandlerFuture, Worker},
 };
+
+/// How long claims are kept where nobody has said otherwise. The SQL function `inbox.purge` has the same default.
+#[cfg(any(feature = "cli", feature = "kafka", feature = "rabbitmq", feature = "redis"))]
+pub(crate) const DEFAULT_RETENTION: std::time::Duration = std::time::Duration::from_hours(90 * 24);

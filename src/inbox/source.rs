@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::broker::{Destination, Subscription};
+use crate::{
+    Result,
+    broker::{Destination, Subscription},
+};
 
 /// A Kafka consumer group, a RabbitMQ queue or a Redis consumer group.
 #[derive(Clone, Debug)]
@@ -22,6 +25,14 @@ impl Source {
         Self { destination, topics, group: None, ordered: true, takeover: Duration::from_secs(10) }
     }
 
+    /// Like [`new`](Self::new), at a `kafka://`, `amqp://` or `redis://` URL. It may hold `${VAR}` references.
+    ///
+    /// # Errors
+    /// When the URL is none of those.
+    pub fn from_url(url: &str, topics: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        Ok(Self::new(Destination::from_url(&url.into())?, topics))
+    }
+
     /// The name of the consumer group or the queue. The default is the worker's name.
     #[must_use]
     pub fn group(mut self, name: &str) -> Self {
@@ -37,8 +48,9 @@ impl Source {
         self
     }
 
-    /// How long a worker may be silent before another takes over its messages. The default is 10 seconds, and the
-    /// least is 2 on Redis and 6 on Kafka. RabbitMQ goes by the connection and its heartbeat.
+    /// How long a worker may be silent, or without its database, before another takes over its messages. The default
+    /// is 10 seconds, the least 2 and the most 5 minutes. For silence, Kafka waits at least 6 seconds, and RabbitMQ
+    /// goes by the connection and its heartbeat.
     #[must_use]
     pub fn takeover_after(mut self, silence: Duration) -> Self {
         self.takeover = silence.clamp(Duration::from_secs(2), Duration::from_mins(5));

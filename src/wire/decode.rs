@@ -8,6 +8,8 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use super::{AGGREGATE_ID, CLOUDEVENTS_PREFIXES, IDEMPOTENCY_KEY, NATIVE, RELAY_ATTRIBUTE};
 use crate::{Error, Event, Result};
 
+const SCOPED: &str = "scoped:";
+
 /// Decodes a message in any of the formats. `key` is the Kafka key, the AMQP `message_id` or the Redis `key` field.
 ///
 /// # Errors
@@ -77,7 +79,11 @@ pub(crate) fn read(topic: &str, headers: Vec<(String, String)>, key: Option<&str
 /// An ID that is unique only within `scope`, made unique everywhere. The SQL function `inbox.unscoped` undoes it.
 fn scoped(scope: &str, id: &str) -> String {
     const SEPARATORS: &AsciiSet = &CONTROLS.add(b':').add(b'%');
-    format!("scoped:{}:{id}", utf8_percent_encode(scope, SEPARATORS))
+    format!("{SCOPED}{}:{id}", utf8_percent_encode(scope, SEPARATORS))
+}
+
+pub(crate) fn is_scoped(id: &str) -> bool {
+    id.starts_with(SCOPED)
 }
 
 /// A counter is unique only within its table.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::decode::decode;
 #[cfg_attr(not(any(feature = "kafka", feature = "rabbitmq", feature = "redis")), allow(unused_imports))]
-pub(crate) use self::decode::{missing_id, read, require_id};
+pub(crate) use self::decode::{is_scoped, missing_id, read, require_id};
 use crate::Event;
 
 /// The header that carries the event ID in every format.

@@ -27,6 +27,7 @@ pub struct Settings {
     pub ordered: bool,
     pub max_attempts: u16,
     pub timeout: Duration,
+    pub retention: Option<Duration>,
     /// The address of a payment service to call for each event.
     pub payments: Option<String>,
 }
@@ -47,6 +48,9 @@ async fn main() {
     retry.max_attempts = settings.max_attempts.try_into().unwrap();
     (retry.initial_delay, retry.max_delay) = (initial_delay, max_delay);
     let mut worker = Worker::new(&settings.name, &pool).retry(retry).timeout(settings.timeout);
+    if let Some(retention) = settings.retention {
+        worker = worker.retention(retention);
+    }
     for name in &settings.handlers {
         let pool = pool.clone();
         let handler = Handler::batch(name, settings.batch, move |tx, events| {
@@ -83,6 +87,8 @@ async fn handle(tx: &mut PgConnection, consumer: &str, event: &Event) -> anyhow:
     match fault.as_deref() {
         Some("error") => anyhow::bail!("the ledger is closed"),
         Some("panic") => panic!("cannot take {payload}"),
+        Some("outage") => anyhow::bail!(outboxd::Unavailable),
+        Some("exit") => nix::sys::signal::raise(nix::sys::signal::SIGKILL)?,
         Some("hang") => std::future::pending().await,
         Some("bad cast") => _ = sqlx::query("SELECT $1::text::integer").bind(payload).execute(tx).await?,
         Some("swallow") => _ = sqlx::query("SELECT 1 / 0").execute(tx).await,

@@ -161,3 +161,36 @@ async fn messages_with_no_id_are_told_apart_by_their_aggregate() {
     db.execute("SELECT inbox.fail('c', NULL, 'order', n::text, '{}', NULL, 'why') FROM generate_series(1, 2) n").await;
     assert_eq!(db.column::<String>("SELECT aggregate_id FROM inbox.failures ORDER BY 1").await, ["1", "2"]);
 }
+
+#[tokio::test]
+async fn no_function_takes_anything_from_the_callers_search_path() {
+    let db = inbox().await;
+    let unpinned = "SELECT proname::text FROM pg_proc WHERE pronamespace = 'inbox'::regnamespace AND prosqlbody IS NULL
+                    AND proname <> 'inbox_installed' AND 'search_path=pg_catalog, pg_temp' <> ALL (coalesce(proconfig, '{}'))";
+    assert_eq!(db.column::<String>(unpinned).await, [""; 0]);
+    // Each matches better than the built-in one, or comes before it in the path.
+    db.execute(
+        "BEGIN;
+         CREATE FUNCTION cardinality(text[]) RETURNS integer LANGUAGE plpgsql AS 'BEGIN RAISE ''it ran''; END';
+         CREATE FUNCTION sha256(bytea) RETURNS bytea LANGUAGE plpgsql AS 'BEGIN RAISE ''it ran''; END';
+         CREATE FUNCTION octet_length(text) RETURNS integer LANGUAGE plpgsql AS 'BEGIN RAISE ''it ran''; END';
+         SET LOCAL search_path = public, pg_catalog;
+         SELECT inbox.claim('c', 'a', 'order', '1'), inbox.receive_batch('c', '{b}', '{order}', '{1}'),
+                inbox.digest('a'), inbox.event_key('a'), inbox.begin_effect('c', 'a', 'pay');
+         COMMIT",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_claim_makes_its_commit_durable() {
+    let db = inbox().await;
+    for (setting, expected) in [("off", "on"), ("local", "local"), ("remote_apply", "remote_apply")] {
+        let mut transaction = db.pool.begin().await.unwrap();
+        let set = sqlx::query("SELECT set_config('synchronous_commit', $1, false)");
+        set.bind(setting).execute(&mut *transaction).await.unwrap();
+        claim(&mut transaction, "c", "e").await.unwrap();
+        let show = sqlx::query_scalar::<_, String>("SHOW synchronous_commit");
+        assert_eq!(show.fetch_one(&mut *transaction).await.unwrap(), expected);
+    }
+}

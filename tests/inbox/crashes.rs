@@ -6,7 +6,7 @@ use outboxd::Event;
 use crate::{
     publish::event,
     scene::{CONSUMER, Scene, calls, metric, wait_for_blocked, wait_for_metric},
-    support::{Kind, Stack, eventually, on_each_broker},
+    support::{Kind, Process, Stack, eventually, on_each_broker},
 };
 
 on_each_broker!(
@@ -15,6 +15,8 @@ on_each_broker!(
     a_stop_finishes_and_acknowledges_running_work,
     order_survives_workers_joining_and_leaving,
     a_lost_broker_connection_heals,
+    a_worker_that_loses_its_database_gives_way,
+    a_message_that_ends_the_process_ends_dead_and_its_neighbours_do_not,
 );
 
 async fn a_kill_before_the_commit_loses_nothing(kind: Kind) {
@@ -206,4 +208,72 @@ async fn a_stop_does_not_acknowledge_what_one_handler_gave_up_on() {
     let worker = scene.worker();
     scene.wait_for_effects(4).await;
     scene.assert_done(&worker, &events).await;
+}
+
+async fn a_worker_that_loses_its_database_gives_way(kind: Kind) {
+    let scene = Scene::new(kind).await;
+    let events: Vec<Event> = (0..60).map(|n| event(n % 6)).collect();
+    let proxy = scene.db.proxy();
+    let first = scene.worker_with(|settings| settings.database = scene.db.url_at(proxy.port()));
+    scene.publish(&events[..20]).await;
+    scene.assert_done(&first, &events[..20]).await;
+    let mut standby = scene.worker();
+    standby.wait_for_log(if kind == Kind::Kafka { "consuming" } else { "on standby" }).await;
+
+    proxy.stall();
+    scene.publish(&events[20..40]).await;
+    first.wait_for_log("giving way").await;
+    scene.assert_done(&standby, &events[..40]).await;
+    wait_for_metric(&first, "outboxd_inbox_active", 0.0).await;
+
+    // It comes back with its database, and the messages that it had taken are then repeats.
+    proxy.resume();
+    standby.stop().await;
+    scene.publish(&events[40..]).await;
+    scene.assert_done(&first, &events).await;
+}
+
+async fn a_message_that_ends_the_process_ends_dead_and_its_neighbours_do_not(kind: Kind) {
+    let mut scene = Scene::new(kind).await;
+    // With one attempt, any blame would show as a DEAD neighbour.
+    (scene.settings.batch, scene.settings.max_attempts) = (20, 1);
+    // The bad one comes after the worker has stopped recording every attempt.
+    let events: Vec<Event> = (0..1000).map(|n| event(n % 500)).collect();
+    let bad = &events[450];
+    scene.break_on(bad, "exit").await;
+    scene.publish(&events).await;
+
+    let (worker, _) = restart_until_dead(&scene).await;
+    let healthy: Vec<Event> = events.iter().filter(|event| event.aggregate_id != "450").cloned().collect();
+    scene.assert_done(&worker, &healthy).await;
+    scene.wait_for_stored(&["DEAD", "HELD"]).await;
+    let dead = "SELECT event_id || ': ' || reason FROM inbox.failures WHERE status = 'DEAD'";
+    assert_eq!(scene.db.value::<String>(dead).await, format!("{}: the process ended while the handler ran", bad.id));
+
+    scene.mend().await;
+    scene.db.outboxd(&["inbox", "retry", &bad.id]).succeed().await;
+    scene.assert_done(&worker, &events).await;
+}
+
+#[tokio::test]
+async fn each_end_of_the_process_after_the_first_costs_one_attempt() {
+    let scene = Scene::new(Kind::Redis).await;
+    let events = [event(1)];
+    scene.break_on(&events[0], "exit").await;
+    scene.publish(&events).await;
+    let (_worker, ends) = restart_until_dead(&scene).await;
+    assert_eq!((ends, scene.db.value::<i32>("SELECT attempts FROM inbox.failures").await), (3, 2));
+}
+
+/// Plays an orchestrator until a message is DEAD. Returns the last worker, and how many ended before it.
+async fn restart_until_dead(scene: &Scene) -> (Process, usize) {
+    let (mut worker, mut ends) = (scene.worker(), 0);
+    eventually("a message is DEAD", async || {
+        if !worker.is_running() {
+            (worker, ends) = (scene.worker(), ends + 1);
+        }
+        scene.db.value::<bool>("SELECT EXISTS (SELECT FROM inbox.failures WHERE status = 'DEAD')").await
+    })
+    .await;
+    (worker, ends)
 }

@@ -164,3 +164,16 @@ async fn the_commands_refuse_what_they_cannot_do() {
     db.outboxd(&["inbox", "show", "f"]).output().await.assert_fails(1, &["no stored message"]);
     assert_eq!(db.value::<i64>("SELECT count(*) FROM inbox.failures").await, 1);
 }
+
+#[tokio::test]
+async fn discarding_one_consumers_dead_copy_spares_anothers_that_only_waits() {
+    let db = inbox().await;
+    db.execute(
+        "SELECT inbox.fail('dead', 'e', 'order', '1', '{}', NULL, 'no', max_attempts => 1),
+                inbox.fail('waiting', 'e', 'order', '1', '{}', NULL, 'no')",
+    )
+    .await;
+    db.outboxd(&["inbox", "discard", "e"]).output().await.assert_fails(1, &["several consumers", "--consumer"]);
+    db.outboxd(&["inbox", "discard", "e", "--consumer", "dead"]).succeed().await;
+    assert_eq!(db.column::<String>("SELECT consumer FROM inbox.failures").await, ["waiting"]);
+}

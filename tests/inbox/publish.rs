@@ -31,16 +31,34 @@ pub fn event(order: impl ToString) -> Event {
 
 /// Sends the events in order, and waits for the broker's acknowledgements.
 pub async fn publish(broker: &Broker, topic: &Topic, envelope: &Envelope, events: &[Event]) {
+    publish_with(broker, topic, events, |event, transport| {
+        let mut headers = Vec::new();
+        envelope.headers(event, transport, |name, value| headers.push((name.to_owned(), value.to_owned())));
+        // On Kafka the key picks the partition here, and that must be the aggregate's.
+        let key = if transport == Transport::Kafka { &event.aggregate_id } else { envelope.key(event) };
+        (key.to_owned(), headers)
+    })
+    .await;
+}
+
+/// Like [`publish`], with the key and the headers that `encode` gives.
+pub async fn publish_with(
+    broker: &Broker,
+    topic: &Topic,
+    events: &[Event],
+    encode: impl Fn(&Event, Transport) -> (String, Vec<(String, String)>),
+) {
     let name = topic.name.as_str();
     match broker.kind {
         Kind::Kafka => {
             let producer: FutureProducer = broker.kafka_client().set("enable.idempotence", "true").create().unwrap();
             let reports = events.iter().map(|event| {
-                let mut headers = OwnedHeaders::new();
-                envelope.headers(event, Transport::Kafka, |key, value| {
-                    headers = std::mem::take(&mut headers).insert(Header { key, value: Some(value) });
-                });
-                let mut record = FutureRecord::to(name).key(&event.aggregate_id).headers(headers);
+                let (key, pairs) = encode(event, Transport::Kafka);
+                let add = |headers: OwnedHeaders, (key, value): &(String, String)| {
+                    headers.insert(Header { key, value: Some(value) })
+                };
+                let headers = pairs.iter().fold(OwnedHeaders::new(), add);
+                let mut record = FutureRecord::to(name).key(&key).headers(headers);
                 record.payload = event.payload.as_ref();
                 producer.send_result(record).map_err(|(error, _)| error).unwrap()
             });
@@ -52,9 +70,9 @@ pub async fn publish(broker: &Broker, topic: &Topic, envelope: &Envelope, events
                 let mut confirms = Vec::new();
                 for event in events {
                     let mut headers = FieldTable::default();
-                    envelope.headers(event, Transport::Amqp, |name, value| {
+                    for (name, value) in encode(event, Transport::Amqp).1 {
                         headers.insert(name.into(), AMQPValue::LongString(value.into()));
-                    });
+                    }
                     let properties = lapin::BasicProperties::default().with_headers(headers).with_delivery_mode(2);
                     let body = event.payload.as_deref().unwrap_or_default();
                     let sent = channel.basic_publish("amq.topic".into(), name.into(), <_>::default(), body, properties);
@@ -67,8 +85,8 @@ pub async fn publish(broker: &Broker, topic: &Topic, envelope: &Envelope, events
         Kind::Redis => {
             let mut pipeline = redis::pipe();
             for event in events {
-                pipeline.cmd("XADD").arg(name).arg("*").arg("key").arg(envelope.key(event));
-                envelope.headers(event, Transport::Redis, |name, value| _ = pipeline.arg(name).arg(value));
+                let (key, headers) = encode(event, Transport::Redis);
+                pipeline.cmd("XADD").arg(name).arg("*").arg("key").arg(key).arg(headers);
                 pipeline.arg(event.payload.as_ref().map(|payload| ("payload", payload)));
             }
             pipeline.exec_async(&mut broker.redis_connection().await).await.unwrap();

@@ -77,6 +77,7 @@ impl Scene {
             ordered: true,
             max_attempts: 2,
             timeout: Duration::from_mins(2),
+            retention: None,
             payments: None,
         };
         Self { db, broker, topic, settings }

@@ -120,7 +120,8 @@ async fn repeatable_read_changes_nothing(kind: Kind) {
 
 async fn every_format_is_understood(kind: Kind) {
     let scene = Scene::new(kind).await;
-    let events = [event(1), event(1), event(1)];
+    let own = ["aggregate-id", "ce_subject", "cloudEvents_subject", "sequence"].map(|name| (name.into(), "9".into()));
+    let events = [1, 1, 1].map(|order| Event { headers: own.to_vec(), ..event(order) });
     scene.break_on(&events[0], "error").await;
     for (format, event) in [Format::Debezium, Format::CloudEvents, Format::Native].into_iter().zip(&events) {
         let envelope = Envelope { format, key: Key::AggregateId, source: None };
@@ -208,6 +209,7 @@ async fn bad_settings_are_refused() {
     let cases = [
         (worker(), "no handler"),
         (worker().handler(handler("a")).handler(handler("a")), "one name"),
+        (worker().handler(Handler::typed("a")), "event type"),
         (worker().handler(handler("a")).concurrency(0), "concurrency"),
         (worker().handler(handler("a")).timeout(Duration::MAX), "timeout"),
         (worker().handler(handler("a")), "needs a topic"),

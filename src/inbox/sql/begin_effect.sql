@@ -7,14 +7,21 @@ CREATE OR REPLACE FUNCTION inbox.begin_effect(
     consumer text, event_id text, name text, timeout interval DEFAULT '30 seconds',
     OUT action text, OUT idempotency_key uuid, OUT attempt integer, OUT result text
 )
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     key    text := inbox.event_key(event_id);
     effect inbox.effects;
 BEGIN
     PERFORM inbox.check_consumer(consumer);
-    -- Derived, so that it survives a purge or a restore. Shaped as version 4, which some APIs insist on.
-    idempotency_key := overlay(overlay(inbox.digest(consumer, key, name)::text PLACING '4' FROM 15) PLACING '8' FROM 20);
+    -- An effect that was begun under the unscoped ID goes on under it, unless a stored message has that ID.
+    IF starts_with(event_id, 'scoped:') THEN
+        key := coalesce((
+            SELECT e.event_id FROM inbox.effects e
+            WHERE e.idempotency_key = inbox.effect_key(begin_effect.consumer, inbox.unscoped(key), begin_effect.name)
+              AND NOT EXISTS (SELECT FROM inbox.failures f WHERE f.consumer = begin_effect.consumer
+                                                             AND f.event_id = inbox.unscoped(key))), key);
+    END IF;
+    idempotency_key := inbox.effect_key(consumer, key, name);
     INSERT INTO inbox.effects VALUES (idempotency_key, consumer, key, name, 'NOT_DONE', 0, now()) ON CONFLICT DO NOTHING;
     SELECT * INTO STRICT effect FROM inbox.effects e WHERE e.idempotency_key = begin_effect.idempotency_key FOR UPDATE;
 

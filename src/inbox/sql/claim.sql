@@ -3,11 +3,17 @@
 CREATE OR REPLACE FUNCTION inbox.claim(
     consumer text, event_id text, aggregate_type text DEFAULT NULL, aggregate_id text DEFAULT NULL
 ) RETURNS boolean
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM inbox.check_consumer(consumer);
     IF aggregate_id <> '' THEN
         PERFORM inbox.lock(inbox.lock_key(consumer, event_id, aggregate_type, aggregate_id));
+    END IF;
+    IF starts_with(event_id, 'scoped:') THEN
+        PERFORM FROM inbox.claims c WHERE c.consumer = claim.consumer AND c.event_id = inbox.unscoped(claim.event_id);
+        IF FOUND THEN
+            RETURN false;
+        END IF;
     END IF;
     IF current_setting('transaction_isolation') = 'read committed' THEN
         INSERT INTO inbox.claims VALUES (claim.consumer, inbox.event_key(claim.event_id)) ON CONFLICT DO NOTHING;

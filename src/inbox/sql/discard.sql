@@ -1,6 +1,6 @@
 -- Give up a stored message and release its aggregate. It is claimed, so that a redelivery does not bring it back.
 CREATE OR REPLACE FUNCTION inbox.discard(consumer text, event_id text) RETURNS boolean
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     key text := inbox.event_key(event_id);
 BEGIN

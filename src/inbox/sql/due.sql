@@ -3,7 +3,7 @@
 -- deduplication do not rest on it.
 CREATE OR REPLACE FUNCTION inbox.due(consumer text, max_messages integer DEFAULT 100, lease interval DEFAULT '10 seconds')
 RETURNS TABLE (event_id text, aggregate_type text, aggregate_id text, headers text, payload bytea)
-LANGUAGE sql SET enable_seqscan = off AS $$
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
     WITH heads AS (
         UPDATE inbox.failures f SET leased_until = now() + lease
         WHERE f.consumer = due.consumer AND f.event_id = ANY (ARRAY(

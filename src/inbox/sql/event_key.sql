@@ -1,6 +1,6 @@
 -- The form in which an ID is stored. Only a UUID loses its letter case: in other IDs, such as base64, case matters.
 CREATE OR REPLACE FUNCTION inbox.event_key(event_id text) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     lowered text := lower(event_id COLLATE "C");
 BEGIN

@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION inbox.fail(
     reason text, owner text DEFAULT NULL, max_attempts integer DEFAULT 10,
     initial_delay interval DEFAULT '2 seconds', max_delay interval DEFAULT '60 seconds', ordered boolean DEFAULT true
 ) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     key   text := inbox.event_key(coalesce(
         nullif(event_id, ''),

@@ -2,7 +2,7 @@
 -- for the attempt in progress, or a caller that was overtaken could clear the way for a second call.
 CREATE OR REPLACE FUNCTION inbox.finish_effect(idempotency_key uuid, attempt integer, status text, note text DEFAULT NULL)
 RETURNS boolean
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF coalesce(status, '') NOT IN ('DONE', 'NOT_DONE', 'UNCERTAIN') THEN
         RAISE invalid_parameter_value USING MESSAGE = 'the status must be DONE, NOT_DONE or UNCERTAIN';

@@ -7,7 +7,7 @@ CREATE OR REPLACE FUNCTION inbox.receive(
     consumer text, event_id text, aggregate_type text, aggregate_id text, headers text, payload bytea,
     owner text DEFAULT NULL
 ) RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     key  text := inbox.event_key(event_id);
     turn uuid := inbox.lock_key(consumer, event_id, aggregate_type, aggregate_id);
@@ -31,5 +31,5 @@ BEGIN
         VALUES (consumer, key, 'HELD', aggregate_type, aggregate_id, coalesce(headers, '{}')::json, payload, owner, turn);
         RETURN 'held';
     END IF;
-    RETURN CASE WHEN inbox.claim(consumer, key) THEN 'run' ELSE 'repeat' END;
+    RETURN CASE WHEN inbox.claim(consumer, event_id) THEN 'run' ELSE 'repeat' END;
 END $$;

@@ -2,7 +2,8 @@
 -- the aggregate has stored messages. Call inbox.receive for each NULL, in order, in the same transaction.
 CREATE OR REPLACE FUNCTION inbox.receive_batch(consumer text, event_ids text[], aggregate_types text[], aggregate_ids text[])
 RETURNS text[]
-LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     turns    uuid[];
     troubled uuid[];

@@ -1,6 +1,6 @@
 -- A trigger, so that even a row deleted by hand lets the next one go.
 CREATE OR REPLACE FUNCTION inbox.release_next() RETURNS trigger
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     PERFORM inbox.lock(OLD.hold_key);
     UPDATE inbox.failures SET status = 'RETRYING', retry_at = now()

@@ -1,6 +1,6 @@
 -- An operator's word on an uncertain effect. The message that was waiting for it is retried.
 CREATE OR REPLACE FUNCTION inbox.resolve_effect(idempotency_key uuid, done boolean, result text DEFAULT NULL) RETURNS boolean
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     effect inbox.effects;
 BEGIN

@@ -11,7 +11,9 @@ use tokio::{
 use super::{Context, crashed, delivery::Delivery, queue::Queue, settle::settle, store};
 use crate::Result;
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// How often to ask for stored messages that are due. The answer also shows that the database is there.
+const POLL_EVERY: Duration = Duration::from_millis(500);
+const WARN_EVERY: Duration = Duration::from_secs(5);
 /// How many stored messages of one handler are in memory at once.
 const MAX_STORED: usize = 200;
 /// How long running handlers get to finish. Under the 30 s that orchestrators usually allow.
@@ -21,7 +23,7 @@ struct Dispatcher {
     context: Arc<Context>,
     acknowledge: UnboundedSender<u64>,
     /// One per handler.
-    backlogs: Vec<Backlog>,
+    queues: Vec<HandlerQueue>,
     batches: JoinSet<Batch>,
     /// What a handler gave up on during the stop. Kept, so that another handler does not become the last holder and
     /// acknowledge it.
@@ -30,8 +32,8 @@ struct Dispatcher {
     next_handler: usize,
 }
 
-struct Backlog {
-    queue: Queue<Arc<Delivery>>,
+struct HandlerQueue {
+    waiting: Queue<Arc<Delivery>>,
     /// The IDs of the stored messages that are queued or running.
     stored: HashSet<String>,
 }
@@ -39,7 +41,7 @@ struct Backlog {
 struct Batch {
     handler: usize,
     deliveries: Vec<Arc<Delivery>>,
-    lanes: Vec<u64>,
+    aggregates: Vec<u64>,
     /// False when it gave up because the worker is stopping.
     settled: bool,
 }
@@ -51,11 +53,12 @@ pub(super) async fn run(
     acknowledge: UnboundedSender<u64>,
     stop: impl Future,
 ) -> Result<()> {
-    let backlogs = context.worker.handlers.iter().map(|_| Backlog { queue: Queue::new(), stored: HashSet::new() });
-    let (backlogs, batches) = (backlogs.collect(), JoinSet::new());
+    let queues = context.worker.handlers.iter().map(|_| HandlerQueue { waiting: Queue::new(), stored: HashSet::new() });
+    let (queues, batches) = (queues.collect(), JoinSet::new());
     let mut dispatcher =
-        Dispatcher { context: context.clone(), acknowledge, backlogs, batches, abandoned: Vec::new(), next_handler: 0 };
-    let (mut stop, mut look, mut next_look) = (pin!(stop), JoinSet::new(), Instant::now());
+        Dispatcher { context: context.clone(), acknowledge, queues, batches, abandoned: Vec::new(), next_handler: 0 };
+    let (mut stop, mut poll, mut next_poll) = (pin!(stop), JoinSet::new(), Instant::now());
+    let mut next_warning = Instant::now();
     loop {
         dispatcher.start_batches();
         tokio::select! {
@@ -66,20 +69,25 @@ pub(super) async fn run(
             },
             Some(batch) = dispatcher.batches.join_next() => {
                 if dispatcher.finish(batch.map_err(crashed)?) {
-                    next_look = Instant::now();
+                    next_poll = Instant::now();
                 }
             }
-            () = sleep_until(next_look), if look.is_empty() => {
-                let room = dispatcher.backlogs.iter().map(|backlog| MAX_STORED - backlog.stored.len());
-                look.spawn(store::due(context.clone(), room.collect()));
-                next_look = Instant::now() + LOOK_EVERY;
+            () = sleep_until(next_poll), if poll.is_empty() => {
+                let room = dispatcher.queues.iter().map(|queue| MAX_STORED - queue.stored.len());
+                context.database.asked();
+                poll.spawn(store::due(context.clone(), room.collect()));
+                next_poll = Instant::now() + POLL_EVERY;
             }
-            Some(due) = look.join_next() => match due.map_err(crashed)? {
-                Ok(due) => dispatcher.add_due(due),
-                Err(error) => {
+            Some(due) = poll.join_next() => match due.map_err(crashed)? {
+                Ok(due) => {
+                    context.database.answered();
+                    dispatcher.add_due(due);
+                }
+                Err(error) if Instant::now() >= next_warning => {
                     tracing::warn!(worker = context.worker.name, %error, "cannot look for retries");
-                    next_look = Instant::now() + 10 * LOOK_EVERY;
+                    next_warning = Instant::now() + WARN_EVERY;
                 }
+                Err(_) => {}
             },
         }
     }
@@ -101,16 +109,16 @@ pub(super) async fn run(
 impl Dispatcher {
     fn add_fetched(&mut self, fetched: Vec<Delivery>) {
         for delivery in fetched {
-            let (lane, delivery) = (delivery.lane(), Arc::new(delivery));
-            self.backlogs.iter_mut().for_each(|backlog| backlog.queue.push(lane, delivery.clone()));
+            let (aggregate, delivery) = (delivery.aggregate_hash(), Arc::new(delivery));
+            self.queues.iter_mut().for_each(|queue| queue.waiting.push(aggregate, delivery.clone()));
         }
     }
 
     fn add_due(&mut self, due: Vec<Vec<Delivery>>) {
-        for (backlog, deliveries) in self.backlogs.iter_mut().zip(due) {
+        for (queue, deliveries) in self.queues.iter_mut().zip(due) {
             for delivery in deliveries {
-                if backlog.stored.len() < MAX_STORED && backlog.stored.insert(delivery.names[0].clone()) {
-                    backlog.queue.push(delivery.lane(), Arc::new(delivery));
+                if queue.stored.len() < MAX_STORED && queue.stored.insert(delivery.names.event_id.clone()) {
+                    queue.waiting.push(delivery.aggregate_hash(), Arc::new(delivery));
                 }
             }
         }
@@ -119,10 +127,10 @@ impl Dispatcher {
     fn start_batches(&mut self) {
         let worker = &self.context.worker;
         let mut idle_handlers = 0;
-        while self.batches.len() < worker.concurrency.into() && idle_handlers < self.backlogs.len() {
+        while self.batches.len() < worker.concurrency.into() && idle_handlers < self.queues.len() {
             let handler = self.next_handler;
-            self.next_handler = (handler + 1) % self.backlogs.len();
-            let Some((deliveries, lanes)) = self.backlogs[handler].queue.take(worker.handlers[handler].batch_size)
+            self.next_handler = (handler + 1) % self.queues.len();
+            let Some((deliveries, aggregates)) = self.queues[handler].waiting.take(worker.handlers[handler].batch_size)
             else {
                 idle_handlers += 1;
                 continue;
@@ -131,27 +139,27 @@ impl Dispatcher {
             let context = self.context.clone();
             self.batches.spawn(async move {
                 let settled = settle(&context, &context.worker.handlers[handler], &deliveries).await.is_some();
-                Batch { handler, deliveries, lanes, settled }
+                Batch { handler, deliveries, aggregates, settled }
             });
         }
     }
 
     /// Returns whether that was the last of a handler's stored messages in memory, so that more may be due.
-    fn finish(&mut self, Batch { handler, deliveries, lanes, settled }: Batch) -> bool {
+    fn finish(&mut self, Batch { handler, deliveries, aggregates, settled }: Batch) -> bool {
         if !settled {
             self.abandoned.extend(deliveries);
             return false;
         }
-        let backlog = &mut self.backlogs[handler];
-        backlog.queue.release(lanes);
+        let queue = &mut self.queues[handler];
+        queue.waiting.release(aggregates);
         let mut had_stored = false;
         // Each handler has one reference, so the last of them to finish gets the delivery.
         for delivery in deliveries.into_iter().filter_map(Arc::into_inner) {
             match delivery.ticket {
                 Some(ticket) => drop(self.acknowledge.send(ticket)),
-                None => had_stored |= backlog.stored.remove(&delivery.names[0]),
+                None => had_stored |= queue.stored.remove(&delivery.names.event_id),
             }
         }
-        had_stored && backlog.stored.is_empty()
+        had_stored && queue.stored.is_empty()
     }
 }

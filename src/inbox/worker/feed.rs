@@ -46,12 +46,21 @@ struct Feed {
     next_ticket: u64,
 }
 
+/// Why a session that has not failed is over.
+enum End {
+    Stopped,
+    DatabaseLost,
+}
+
 impl Feed {
     async fn run(mut self, source: &Source) -> Result<()> {
         let context = self.context.clone();
         let (worker, stopping) = (&context.worker.name, &context.stopping);
         let subscription = source.subscription(worker);
-        let open = || in_time(broker::subscribe(&source.destination, &subscription));
+        let open = || async {
+            context.database.regained(source.takeover).await;
+            in_time(broker::subscribe(&source.destination, &subscription)).await
+        };
         let (mut reconnect, mut first) = (Reconnect::new(), true);
         while let Some(opened) = stopping.run_until_cancelled(open()).await {
             let error = match opened {
@@ -59,11 +68,19 @@ impl Feed {
                 Err(error) if first && error.kind() == crate::ErrorKind::Config => return Err(error),
                 Err(error) => error,
                 Ok(mut session) => {
-                    let served = self.serve(&mut *session).await;
+                    let served = self.serve(&mut *session, source.takeover).await;
                     let _ = timeout(CLOSE_DEADLINE, session.close()).await;
                     metrics::gauge!("outboxd_inbox_active", "worker" => worker.clone()).set(0);
-                    let Err(error) = served else { break };
-                    error
+                    metrics::gauge!("outboxd_inbox_lag_messages", "worker" => worker.clone()).set(f64::NAN);
+                    match served {
+                        Ok(End::Stopped) => break,
+                        Ok(End::DatabaseLost) => {
+                            tracing::warn!(worker, "the database is out of reach; giving way until it is back");
+                            first = false;
+                            continue;
+                        }
+                        Err(error) => error,
+                    }
                 }
             };
             tracing::warn!(worker, %error, "cannot consume; trying again");
@@ -73,7 +90,7 @@ impl Feed {
         Ok(())
     }
 
-    async fn serve(&mut self, session: &mut dyn Consumer) -> Result<()> {
+    async fn serve(&mut self, session: &mut dyn Consumer, takeover: Duration) -> Result<End> {
         let mut receipts = HashMap::new();
         let mut finished = Vec::new();
         let (mut next_check, mut active) = (Instant::now(), None);
@@ -87,7 +104,10 @@ impl Feed {
                 in_time(session.acknowledge(done)).await?;
             }
             if is_last_round {
-                return Ok(());
+                return Ok(End::Stopped);
+            }
+            if self.context.database.is_lost_for(takeover) {
+                return Ok(End::DatabaseLost);
             }
             if Instant::now() >= next_check {
                 self.check(session, &mut active).await?;

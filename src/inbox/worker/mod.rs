@@ -10,38 +10,39 @@
 //! holds live in that table alone, so they survive the worker and never block a partition.
 
 mod attempt;
+mod crashes;
 mod delivery;
 mod dispatch;
 mod feed;
 mod handler;
 mod queue;
+mod reach;
 mod settle;
 mod store;
 mod upkeep;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-pub use handler::{Handler, HandlerFuture};
+pub use handler::{Handler, HandlerFn, HandlerFuture};
 use sqlx::PgPool;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use self::{crashes::AttemptLog, reach::DatabaseReach};
 use super::Source;
 use crate::{Error, Result, config::Retry};
 
 /// Consumes a [`Source`] with one or more [`Handler`]s.
 ///
 /// ```no_run
-/// # use outboxd::{config::Destination, inbox::{Handler, Source, Worker}};
-/// # async fn example(pool: sqlx::PgPool, broker: Destination) -> outboxd::Result<()> {
-/// let invoice = Handler::new("invoice", |tx, event| {
-///     Box::pin(async move {
-///         sqlx::query("INSERT INTO invoices (order_id) VALUES ($1)").bind(&event.aggregate_id).execute(tx).await?;
-///         Ok(())
-///     })
+/// # use outboxd::inbox::{Handler, Source, Worker};
+/// # async fn example(pool: sqlx::PgPool) -> outboxd::Result<()> {
+/// let invoice = Handler::from_fn("invoice", async |tx, event| {
+///     sqlx::query("INSERT INTO invoices (order_id) VALUES ($1)").bind(&event.aggregate_id).execute(tx).await?;
+///     Ok(())
 /// });
-/// let worker = Worker::new("billing", &pool).handler(invoice);
-/// worker.run(Source::new(broker, ["outbox.order"]), tokio::signal::ctrl_c()).await
+/// let source = Source::from_url("kafka://localhost:9092", ["outbox.order"])?;
+/// Worker::new("billing", &pool).handler(invoice).run(source, tokio::signal::ctrl_c()).await
 /// # }
 /// ```
 pub struct Worker {
@@ -51,13 +52,16 @@ pub struct Worker {
     concurrency: u16,
     retry: Retry,
     timeout: Duration,
-    retention: Duration,
+    /// None unless it was stated.
+    retention: Option<Duration>,
 }
 
 /// What the parts of a running worker share.
 struct Context {
     worker: Worker,
     ordered: bool,
+    attempt_log: AttemptLog,
+    database: DatabaseReach,
     /// Set when no more work should start.
     stopping: CancellationToken,
 }
@@ -75,7 +79,7 @@ impl Worker {
             concurrency: 10,
             retry: Retry::default(),
             timeout: Duration::from_mins(1),
-            retention: Duration::from_hours(90 * 24),
+            retention: None,
         }
     }
 
@@ -108,10 +112,11 @@ impl Worker {
         self
     }
 
-    /// How long claims are kept, and so how late a repeat is still recognised. The default is 90 days.
+    /// How long claims are kept, and so how late a repeat is still recognised. The inbox remembers it, and no
+    /// purge goes below it. The default is 90 days, or what the inbox remembers if that is longer.
     #[must_use]
     pub fn retention(mut self, retention: Duration) -> Self {
-        self.retention = retention;
+        self.retention = Some(retention);
         self
     }
 
@@ -121,11 +126,17 @@ impl Worker {
     /// # Errors
     /// When the settings are not valid.
     pub async fn run(mut self, source: Source, stop: impl Future) -> Result<()> {
-        self.validate(&source).map_err(|problem| Error::config(problem))?;
+        self.validate(&source)?;
         let options = self.pool.options().clone().min_connections(0).acquire_timeout(Duration::from_secs(5));
         let options = options.max_connections(u32::from(self.concurrency) + 1);
         self.pool = options.connect_lazy_with((*self.pool.connect_options()).clone());
-        let context = Arc::new(Context { worker: self, ordered: source.ordered, stopping: CancellationToken::new() });
+        let context = Arc::new(Context {
+            worker: self,
+            ordered: source.ordered,
+            attempt_log: AttemptLog::new(),
+            database: DatabaseReach::default(),
+            stopping: CancellationToken::new(),
+        });
         let _stop_if_dropped = context.stopping.clone().drop_guard();
 
         // The feed bounds both channels, by reading only while it has room.
@@ -140,11 +151,17 @@ impl Worker {
         feed.await.map_err(crashed)?.and(dispatched)
     }
 
-    fn validate(&self, source: &Source) -> Result<(), &'static str> {
+    fn validate(&self, source: &Source) -> Result<()> {
         let consumers: HashSet<&str> = self.handlers.iter().map(|handler| handler.consumer.as_str()).collect();
         let group = source.group.as_ref().unwrap_or(&self.name);
+        if consumers.is_empty() {
+            return Err(Error::config("the worker has no handler").with_remedy("add one with `Worker::handler`"));
+        }
         let rules = [
-            (!consumers.is_empty(), "the worker has no handler: add one with `Worker::handler`"),
+            (
+                self.handlers.iter().all(Handler::is_complete),
+                "a typed handler needs at least one event type, and just one function for each",
+            ),
             (consumers.len() == self.handlers.len(), "two handlers have one name, so only one would see each event"),
             (!self.name.is_empty() && !group.is_empty(), "the worker and its group need names"),
             (
@@ -159,7 +176,7 @@ impl Worker {
             ),
             (!source.topics.is_empty() || source.destination.kind() == "rabbitmq", "the source needs a topic"),
         ];
-        rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, problem)| Err(problem))
+        rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, problem)| Err(Error::config(problem)))
     }
 }
 

@@ -20,11 +20,14 @@ const FREE_RETRIES: usize = 5;
 pub(super) async fn settle(context: &Context, handler: &Handler, deliveries: &[Arc<Delivery>]) -> Option<()> {
     // A stack with the earliest part on top, so that splitting keeps the order.
     let mut parts = vec![deliveries];
+    // Whether the messages run one at a time in the process, because one of them may end it.
+    let mut alone = false;
     while let Some(part) = parts.pop() {
         let failure = match part.iter().find_map(|delivery| delivery.undecodable.clone()) {
             Some(reason) => Failure::Handler(reason),
-            None => match run(context, handler, part).await? {
+            None => match run(context, handler, part, alone).await? {
                 Ok(verdicts) => {
+                    context.database.answered();
                     report(handler, part, &verdicts);
                     continue;
                 }
@@ -32,6 +35,14 @@ pub(super) async fn settle(context: &Context, handler: &Handler, deliveries: &[A
             },
         };
         match (part, failure) {
+            (_, Failure::Suspect) => {
+                let (consumer, messages) = (&handler.consumer, part.len());
+                tracing::warn!(consumer, messages, "a process ended while it had these messages; running each alone");
+                context.attempt_log.refill();
+                alone = true;
+                parts.push(part);
+                parts = parts.into_iter().flat_map(|part| part.chunks(1).rev()).collect();
+            }
             ([delivery], failure) => record(context, handler, delivery, &failure.to_string()).await?,
             // Halving would wait out the timeout again at each step.
             (_, Failure::TimedOut(_)) => parts.extend(part.chunks(1).rev()),
@@ -45,13 +56,21 @@ pub(super) async fn settle(context: &Context, handler: &Handler, deliveries: &[A
 }
 
 /// Attempts a transaction until it commits or the messages are to blame.
-async fn run(context: &Context, handler: &Handler, part: &[Arc<Delivery>]) -> Option<Result<Vec<Verdict>, Failure>> {
+async fn run(
+    context: &Context,
+    handler: &Handler,
+    part: &[Arc<Delivery>],
+    alone: bool,
+) -> Option<Result<Vec<Verdict>, Failure>> {
     let mut free_retries = 0..FREE_RETRIES;
     for delay in backoff() {
-        match attempt(context, handler, part).await {
+        match attempt(context, handler, part, alone).await {
             Err(Failure::Conflict) => {}
-            Err(Failure::Unavailable(error)) => {
+            Err(Failure::Database(error)) => {
                 tracing::warn!(consumer = handler.consumer, %error, "cannot claim messages; trying again");
+            }
+            Err(Failure::Outage(reason)) => {
+                tracing::warn!(consumer = handler.consumer, reason, "the handler is unavailable; trying again");
             }
             Err(Failure::Interrupted(reason)) if free_retries.next().is_some() => {
                 tracing::debug!(consumer = handler.consumer, reason, "the transaction was interrupted; trying again");
@@ -65,7 +84,7 @@ async fn run(context: &Context, handler: &Handler, part: &[Arc<Delivery>]) -> Op
 
 /// Stores a failure, however long that takes: until then the message may not be acknowledged, nor its aggregate go on.
 async fn record(context: &Context, handler: &Handler, delivery: &Delivery, reason: &str) -> Option<()> {
-    let (consumer, owner, event_id) = (&handler.consumer, &handler.owner, &delivery.names[0]);
+    let (consumer, owner, event_id) = (&handler.consumer, &handler.owner, &delivery.names.event_id);
     for delay in backoff() {
         match store::fail(context, handler, delivery, reason).await {
             Ok(status) => {

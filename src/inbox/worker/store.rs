@@ -1,13 +1,16 @@
-//! The worker's calls on the inbox's functions for stored messages. `migrations/inbox/` has their logic.
+//! The worker's calls on the inbox's functions, whose logic is in `../sql/`.
 
 use std::sync::Arc;
 
 use sqlx::{FromRow, PgConnection, Postgres, Row, postgres::PgArguments, query::Query};
+use uuid::Uuid;
 
-use super::{Context, Handler, delivery::Delivery};
+use super::{
+    Context, Handler,
+    delivery::{Delivery, Names},
+};
 use crate::{
     Result,
-    broker::Received,
     inbox::{
         database::call,
         message::{headers_from_json, headers_to_json},
@@ -27,10 +30,12 @@ pub(super) async fn receive(
     handler: &Handler,
     deliveries: &[Arc<Delivery>],
 ) -> sqlx::Result<Vec<Verdict>> {
-    let mut batch = sqlx::query_scalar("SELECT inbox.receive_batch($1, $2, $3, $4)").bind(&handler.consumer);
-    for column in 0..3 {
-        batch = batch.bind(deliveries.iter().map(|delivery| delivery.names[column].as_str()).collect::<Vec<_>>());
-    }
+    let column = |name: fn(&Names) -> &str| deliveries.iter().map(|delivery| name(&delivery.names)).collect::<Vec<_>>();
+    let batch = sqlx::query_scalar("SELECT inbox.receive_batch($1, $2, $3, $4)")
+        .bind(&handler.consumer)
+        .bind(event_ids(deliveries))
+        .bind(column(|names| &names.aggregate_type))
+        .bind(column(|names| &names.aggregate_id));
     let answers: Vec<Option<String>> = batch.fetch_one(&mut *transaction).await?;
 
     let mut verdicts = Vec::with_capacity(deliveries.len());
@@ -49,6 +54,47 @@ pub(super) async fn receive(
         });
     }
     Ok(verdicts)
+}
+
+/// What earlier attempts at some messages say about the next one.
+pub(super) enum Precedent {
+    /// None ended with its process. The new attempt is recorded.
+    Clear,
+    /// One of the messages was running when a process ended.
+    Suspect,
+    /// The message was running alone when a process ended.
+    Crashed,
+    /// Another worker has only just begun the message, and may be alive.
+    Undecided,
+}
+
+pub(super) async fn begin_attempt(
+    context: &Context,
+    handler: &Handler,
+    deliveries: &[Arc<Delivery>],
+    alone: bool,
+) -> Result<Precedent> {
+    let query = sqlx::query("SELECT inbox.begin_attempt($1, $2, $3, $4)")
+        .bind(&handler.consumer)
+        .bind(event_ids(deliveries))
+        .bind(context.attempt_log.worker)
+        .bind(alone);
+    let rows = call(&context.worker.pool, query).await?;
+    Ok(match rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)? {
+        "run" => Precedent::Clear,
+        "suspect" => Precedent::Suspect,
+        "crashed" => Precedent::Crashed,
+        _ => Precedent::Undecided,
+    })
+}
+
+/// The statement that deletes the records of one worker's attempts at these messages, or with `None` of every worker's.
+pub(super) fn end_attempt<'q>(
+    handler: &Handler,
+    deliveries: &[Arc<Delivery>],
+    worker: Option<Uuid>,
+) -> Query<'q, Postgres, PgArguments> {
+    sqlx::query("SELECT inbox.end_attempt($1, $2, $3)").bind(&handler.consumer).bind(event_ids(deliveries)).bind(worker)
 }
 
 /// Records a failed attempt, and returns the message's status. It has none if the event has had its effect.
@@ -80,15 +126,13 @@ pub(super) async fn due(context: Arc<Context>, room: Vec<usize>) -> Result<Vec<V
         let mut deliveries = Vec::new();
         for row in call(&context.worker.pool, query).await? {
             type Stored = (String, Option<String>, Option<String>, String, Option<Vec<u8>>);
-            let (id, aggregate_type, aggregate_id, headers, payload) = Stored::from_row(&row)?;
-            let message = Received {
-                topic: String::new(),
-                headers: headers_from_json(&headers),
-                key: aggregate_id.clone(),
-                payload,
+            let (event_id, aggregate_type, aggregate_id, headers, payload) = Stored::from_row(&row)?;
+            let names = Names {
+                event_id,
+                aggregate_type: aggregate_type.unwrap_or_default(),
+                aggregate_id: aggregate_id.unwrap_or_default(),
             };
-            let names = [id, aggregate_type.unwrap_or_default(), aggregate_id.unwrap_or_default()];
-            deliveries.push(Delivery { names, ..Delivery::new(message, None) });
+            deliveries.push(Delivery::stored(names, headers_from_json(&headers), payload));
         }
         due.push(deliveries);
     }
@@ -100,12 +144,16 @@ pub(super) fn seconds(duration: std::time::Duration) -> f64 {
     duration.as_secs_f64().min(1000.0 * 365.0 * 86_400.0)
 }
 
+fn event_ids(deliveries: &[Arc<Delivery>]) -> Vec<&str> {
+    deliveries.iter().map(|delivery| delivery.names.event_id.as_str()).collect()
+}
+
 /// `sql` with its first seven arguments: the consumer, the message and the owner.
 fn about<'q>(sql: &'static str, handler: &Handler, delivery: &Delivery) -> Query<'q, Postgres, PgArguments> {
-    let [id, aggregate_type, aggregate_id] = &delivery.names;
+    let Names { event_id, aggregate_type, aggregate_id } = &delivery.names;
     sqlx::query(sql)
         .bind(&handler.consumer)
-        .bind(id)
+        .bind(event_id)
         .bind(aggregate_type)
         .bind(aggregate_id)
         .bind(headers_to_json(&delivery.headers))

@@ -6,16 +6,38 @@ use sqlx::{FromRow, Row};
 use tokio::time::sleep;
 
 use super::{Context, Handler, store::seconds};
-use crate::{Result, inbox::database::call};
+use crate::{
+    Result,
+    inbox::{DEFAULT_RETENTION, database::call},
+};
 
+const STATE_AGAIN_AFTER: Duration = Duration::from_secs(5);
 const PURGE_EVERY: Duration = Duration::from_mins(10);
 const COUNT_EVERY: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(context: &Context) -> Infallible {
     tokio::select! {
-        never = repeat(context, PURGE_EVERY, "cannot purge the inbox", purge) => never,
+        never = keep_retention(context) => never,
         never = repeat(context, COUNT_EVERY, "cannot count stored messages", count) => never,
     }
+}
+
+/// States the retention just once, so that a worker which is being replaced cannot overrule its successor.
+async fn keep_retention(context: &Context) -> Infallible {
+    while let Err(error) = state_retention(context).await {
+        tracing::warn!(worker = context.worker.name, %error, "cannot record the retention; trying again");
+        sleep(STATE_AGAIN_AFTER).await;
+    }
+    repeat(context, PURGE_EVERY, "cannot purge the inbox", purge).await
+}
+
+async fn state_retention(context: &Context) -> Result<()> {
+    let Some(retention) = context.worker.retention else { return Ok(()) };
+    for handler in &context.worker.handlers {
+        let query = sqlx::query("SELECT inbox.keep_claims($1, make_interval(secs => $2))");
+        call(&context.worker.pool, query.bind(&handler.consumer).bind(seconds(retention))).await?;
+    }
+    Ok(())
 }
 
 async fn repeat<'a, Done: Future<Output = Result<()>>>(
@@ -38,7 +60,7 @@ async fn repeat<'a, Done: Future<Output = Result<()>>>(
 async fn purge(context: &Context, handler: &Handler) -> Result<()> {
     loop {
         let query = sqlx::query("SELECT inbox.purge(make_interval(secs => $1), consumer => $2) > 0")
-            .bind(seconds(context.worker.retention))
+            .bind(seconds(context.worker.retention.unwrap_or(DEFAULT_RETENTION)))
             .bind(&handler.consumer);
         let rows = call(&context.worker.pool, query).await?;
         if !rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)? {
