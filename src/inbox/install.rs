@@ -16,9 +16,9 @@ static INBOX: Definition = Definition {
         (5, include_str!("../../migrations/inbox/0005_retentions_and_attempts.sql")),
     ],
     functions: &[sql_files!("sql":
-        "digest", "event_key", "unscoped", "check_consumer", "lock_key", "lock", "claim", "claim_batch", "release_next",
-        "receive", "receive_batch", "fail", "due", "retry", "discard", "begin_attempt", "end_attempt", "effect_key",
-        "begin_effect", "finish_effect", "resolve_effect", "keep_claims", "purge",
+        "digest", "normalize_id", "event_key", "unscoped", "check_consumer", "lock_key", "lock", "claim", "claim_batch",
+        "release_next", "receive", "receive_batch", "fail", "due", "retry", "discard", "begin_attempt", "end_attempt",
+        "effect_key", "begin_effect", "finish_effect", "resolve_effect", "keep_claims", "purge",
     )],
     first_release: ("check_consumer(text)", 4),
     afterwards: |_| String::new(),

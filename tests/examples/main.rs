@@ -44,7 +44,7 @@ async fn bills_each_order_once(language: Language, kind: Kind) {
     shop.execute("SELECT outbox.enqueue('order.cancelled', 'order', id) FROM orders").await;
 
     let route = format!("[[routes]]\nevents = \"*\"\nto = [\"main\"]\ntopic = \"{}\"\n", topic.name);
-    let _relay = shop.relay(&(broker.destination("main") + &route));
+    let mut relay = shop.relay(&(broker.destination("main") + &route));
     billing.execute(&format!("ALTER TABLE invoices ADD CONSTRAINT refuse CHECK (total <> {REFUSED})")).await;
 
     crash_before_the_commit(&example).await;
@@ -69,6 +69,16 @@ async fn bills_each_order_once(language: Language, kind: Kind) {
     .await;
     wait_for_rows(billing, INVOICES, &["a 100 cancelled", "a 1 open", &b, "b 2 open"]).await;
     wait_for_rows(billing, FAILURES, &["x\u{fffd} DEAD"]).await;
+
+    // In each format, an own header with the name of another format's changes nothing.
+    for (format, event_type) in [("native", "x"), ("cloudevents", "x"), ("debezium", "order.placed")] {
+        relay.stop().await;
+        relay = shop.relay(&format!("{}{route}format = \"{format}\"", broker.destination("main")));
+        let own = serde_json::json!({"aggregate-id": "x", "ce_subject": "x", "ce_id": "x", "id": "x", "event-type": event_type});
+        let event = topic.event(format).event_type("order.placed").json(r#"{"total": 3}"#).headers(own);
+        shop.insert(&event).await;
+        wait_for_rows(billing, &format!("SELECT total::text FROM invoices WHERE order_id = '{format}'"), &["3"]).await;
+    }
 
     eventually("every message is acknowledged", async || foreign::is_drained(broker, topic).await).await;
     for worker in &mut workers {

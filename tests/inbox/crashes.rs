@@ -265,6 +265,23 @@ async fn each_end_of_the_process_after_the_first_costs_one_attempt() {
     assert_eq!((ends, scene.db.value::<i32>("SELECT attempts FROM inbox.failures").await), (3, 2));
 }
 
+#[tokio::test]
+async fn a_busy_worker_records_few_attempts_and_leaves_no_record() {
+    let scene = Scene::new(Kind::Redis).await;
+    let count_them = "CREATE SEQUENCE recorded; ALTER TABLE inbox.attempts ADD nth bigint DEFAULT nextval('recorded')";
+    scene.db.execute(count_them).await;
+    let events: Vec<Event> = (0..2000).map(event).collect();
+    scene.publish(&events).await;
+    let started = std::time::Instant::now();
+    scene.assert_done(&scene.worker(), &events).await;
+
+    // The first 200, those that were under way when the last of them committed, and 20 a second.
+    let allowed = 200 + 10 + 20 * (started.elapsed().as_secs() + 1);
+    let recorded = scene.db.value::<i64>("SELECT last_value FROM recorded").await.unsigned_abs();
+    assert!((200..=allowed).contains(&recorded), "{recorded} of at most {allowed}");
+    assert_eq!(scene.db.value::<i64>("SELECT count(*) FROM inbox.attempts").await, 0);
+}
+
 /// Plays an orchestrator until a message is DEAD. Returns the last worker, and how many ended before it.
 async fn restart_until_dead(scene: &Scene) -> (Process, usize) {
     let (mut worker, mut ends) = (scene.worker(), 0);

@@ -21,6 +21,27 @@ class Message:
         return self.headers.get(name, "").replace("\0", "\ufffd")
 
 
+NATIVE = {"event-type", "aggregate-type", "aggregate-id", "schema-version", "sequence", "content-type", "created-at"}
+CLOUDEVENTS = {"event-type": "type", "aggregate-type": "aggregatetype", "aggregate-id": "subject"}
+
+
+def decode(headers: dict[str, str], key: str | None, payload: bytes | None) -> Message:
+    """A message in any of the relay's formats, with its event type and aggregate under their native names.
+
+    The format is recognised first, because an event's own header may have the name of another format's.
+    """
+    event_id = headers.get("idempotency-key")
+    for prefix in ("ce_", "cloudEvents_"):
+        if headers.get(prefix + "id") == event_id and prefix + "aggregatetype" in headers:
+            fields = {native: headers.get(prefix + attribute, "") for native, attribute in CLOUDEVENTS.items()}
+            return Message(headers | fields, payload)
+    if "id" in headers and not headers.keys() >= NATIVE:
+        # Debezium's format names the aggregate in the key, unless that is the event ID.
+        aggregate_id = headers.get("aggregate-id", "") if key is None or key == event_id else key
+        return Message(headers | {"aggregate-type": "", "aggregate-id": aggregate_id}, payload)
+    return Message(headers, payload)
+
+
 # A handler makes its changes through the connection that it is given. psycopg refuses a commit there.
 Handler = Callable[[psycopg.Connection, Message], None]
 

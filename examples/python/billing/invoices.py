@@ -15,3 +15,5 @@ def handle(db: psycopg.Connection, message: Message) -> None:
             db.execute("INSERT INTO invoices (order_id, total) VALUES (%s, %s)", [order_id, total])
         case "order.cancelled":
             db.execute("UPDATE invoices SET cancelled = true WHERE order_id = %s", [order_id])
+        case "":
+            raise ValueError("the message has no event type")

@@ -7,7 +7,7 @@ from contextlib import closing
 from confluent_kafka import Consumer, KafkaException
 
 from billing import worker
-from billing.inbox import Message
+from billing.inbox import decode
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def main() -> None:
             log.warning("Kafka: %s", error.str())
             return
         headers = {name: worker.text(value) for name, value in dict(record.headers() or []).items()}
-        inbox.process(Message(headers, record.value()))
+        inbox.process(decode(headers, worker.text(record.key()), record.value()))
         # Stored offsets are committed in the background and on closing.
         consumer.store_offsets(record)
 

@@ -8,7 +8,7 @@ from typing import Any
 import pika
 
 from billing import worker
-from billing.inbox import Message
+from billing.inbox import Message, decode
 
 QUEUE_ARGUMENTS = {
     "x-queue-type": "quorum",
@@ -35,7 +35,7 @@ def main() -> None:
 
     def on_message(_channel: object, delivery: Any, properties: pika.BasicProperties, body: bytes) -> None:
         headers = {worker.text(name): worker.text(value) for name, value in (properties.headers or {}).items()}
-        deliveries.put((delivery.delivery_tag, Message(headers, body)))
+        deliveries.put((delivery.delivery_tag, decode(headers, None, body)))
 
     def poll() -> None:
         if channel.is_closed or cancelled.is_set():

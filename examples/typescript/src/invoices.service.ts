@@ -7,7 +7,7 @@ import type { Transaction } from './prisma.service.js';
 export class InvoicesService {
   async handle(tx: Transaction, { headers, payload }: Message): Promise<void> {
     const orderId = headers['aggregate-id'] ?? '';
-    switch (headers['event-type']) {
+    switch (headers['event-type'] ?? '') {
       case 'order.placed': {
         const { total } = JSON.parse(Buffer.from(payload ?? []).toString()) as { total: number };
         await tx.invoice.create({ data: { orderId, total } });
@@ -16,6 +16,8 @@ export class InvoicesService {
       case 'order.cancelled':
         await tx.invoice.updateMany({ where: { orderId }, data: { cancelled: true } });
         break;
+      case '':
+        throw new TypeError('the message has no event type');
     }
   }
 }

@@ -6,6 +6,15 @@ import { CONSUMER, setting, TOPIC } from './settings.js';
 // Every replica reads under this one name, so they share one pending list, and each works through it from the oldest
 // entry. That keeps order while replicas overlap, and leaves nothing behind under a dead replica's name.
 const READER = ['GROUP', CONSUMER, 'worker', 'COUNT', 100] as const;
+const NATIVE = [
+  'event-type',
+  'aggregate-type',
+  'aggregate-id',
+  'schema-version',
+  'sequence',
+  'content-type',
+  'created-at',
+];
 
 /** Feeds a Redis stream to the inbox, through a consumer group. */
 @Injectable()
@@ -55,5 +64,24 @@ function decode(id: Buffer, fields: Buffer[] | null): Message {
     if (name === 'payload') message.payload = value;
     else message.headers[name] = String(value);
   }
-  return message;
+  return { ...message, headers: withNativeNames(message.headers) };
+}
+
+/**
+ * The headers of any of the relay's formats, with the event type and the aggregate under their native names. The format
+ * is recognised first, because an event's own header may have the name of another format's.
+ */
+function withNativeNames(headers: Message['headers']): Message['headers'] {
+  const header = (name: string): string => headers[name] ?? '';
+  const eventId = header('idempotency-key');
+  if (header('ce_id') === eventId && 'ce_aggregatetype' in headers) {
+    const aggregate = { 'aggregate-type': header('ce_aggregatetype'), 'aggregate-id': header('ce_subject') };
+    return { ...headers, ...aggregate, 'event-type': header('ce_type') };
+  }
+  if ('id' in headers && !NATIVE.every((name) => name in headers)) {
+    // Debezium's format names the aggregate in the key, unless that is the event ID.
+    const aggregateId = header(header('key') === eventId ? 'aggregate-id' : 'key');
+    return { ...headers, 'aggregate-type': '', 'aggregate-id': aggregateId };
+  }
+  return headers;
 }

@@ -1,17 +1,8 @@
--- The form in which an ID is stored. Only a UUID loses its letter case: in other IDs, such as base64, case matters.
+-- The form in which an ID is stored. Most IDs have it already, and PostgreSQL inlines this test for that, which is
+-- much quicker than calling a function that sets search_path.
 CREATE OR REPLACE FUNCTION inbox.event_key(event_id text) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    lowered text := lower(event_id COLLATE "C");
-BEGIN
-    IF coalesce(event_id, '') = '' THEN
-        RAISE invalid_parameter_value
-            USING MESSAGE = 'the event ID is null or empty: pass the message''s idempotency-key header';
-    END IF;
-    RETURN CASE
-        WHEN octet_length(event_id) > 512 THEN 'long:' || inbox.digest(event_id)::text
-        WHEN event_id = lowered THEN event_id
-        WHEN lowered COLLATE "C" ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' THEN lowered
-        ELSE event_id
-    END;
-END $$;
+LANGUAGE sql STABLE
+RETURN CASE
+    WHEN octet_length(event_id) BETWEEN 1 AND 512 AND event_id = lower(event_id COLLATE "C") THEN event_id
+    ELSE inbox.normalize_id(event_id)
+END;

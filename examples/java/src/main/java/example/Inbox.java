@@ -10,6 +10,7 @@ import java.sql.SQLException;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import org.slf4j.Logger;
@@ -18,6 +19,29 @@ import org.slf4j.LoggerFactory;
 /** One effect per event. This wrapper owns the transaction; the decisions are made by the inbox's SQL functions. */
 final class Inbox {
     record Message(Map<String, String> headers, byte[] payload) {
+        private static final List<String> NATIVE = List.of(
+                "event-type", "aggregate-type", "aggregate-id", "schema-version",
+                "sequence", "content-type", "created-at");
+
+        /**
+         * A message in any of the relay's formats, with its event type and aggregate under their native names. The
+         * format is recognised first, because an event's own header may have the name of another format's.
+         */
+        static Message decode(Map<String, String> sent, String key, byte[] payload) {
+            Map<String, String> headers = new HashMap<>(sent);
+            String eventId = sent.getOrDefault("idempotency-key", "");
+            if (eventId.equals(sent.get("ce_id")) && sent.containsKey("ce_aggregatetype")) {
+                headers.put("event-type", sent.getOrDefault("ce_type", ""));
+                headers.put("aggregate-type", sent.get("ce_aggregatetype"));
+                headers.put("aggregate-id", sent.getOrDefault("ce_subject", ""));
+            } else if (sent.containsKey("id") && !sent.keySet().containsAll(NATIVE)) {
+                // Debezium's format names the aggregate in the key, unless that is the event ID.
+                headers.put("aggregate-type", "");
+                headers.put("aggregate-id", key.equals(eventId) ? sent.getOrDefault("aggregate-id", "") : key);
+            }
+            return new Message(headers, payload);
+        }
+
         /** A header as PostgreSQL can store it, or "" if there is none. */
         String header(String name) {
             return headers.getOrDefault(name, "").replace('\0', '\ufffd');

@@ -25,6 +25,7 @@ final class Invoices {
             }
             case "order.cancelled" ->
                 Database.execute(db, "UPDATE invoices SET cancelled = true WHERE order_id = ?", orderId);
+            case "" -> throw new IllegalArgumentException("the message has no event type");
             default -> {}
         }
     }

@@ -65,8 +65,12 @@ public final class Worker {
     private static Inbox.Message decode(ConsumerRecord<byte[], byte[]> record) {
         Map<String, String> headers = new HashMap<>();
         for (Header header : record.headers()) {
-            headers.put(header.key(), header.value() == null ? "" : new String(header.value(), UTF_8));
+            headers.put(header.key(), text(header.value()));
         }
-        return new Inbox.Message(headers, record.value());
+        return Inbox.Message.decode(headers, text(record.key()), record.value());
+    }
+
+    private static String text(byte[] bytes) {
+        return bytes == null ? "" : new String(bytes, UTF_8);
     }
 }
