@@ -1,8 +1,6 @@
 //! A transactional-outbox relay from PostgreSQL to Kafka, RabbitMQ and Redis Streams.
 
 pub mod admin;
-#[cfg(feature = "cli")]
-mod adopt;
 mod broker;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

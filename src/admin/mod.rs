@@ -4,6 +4,8 @@
 //! an index. Times are RFC 3339 text in UTC as the database gives them, which can also be `infinity`.
 
 mod actions;
+#[cfg(feature = "cli")]
+pub(crate) mod adopt;
 mod events;
 mod filter;
 mod recover;

@@ -5,193 +5,277 @@ use std::time::Duration;
 use super::output;
 use crate::{
     Error, Result,
-    adopt::{
-        backfill::{self, Backfill},
-        mapping::{self, Mapping, Source},
-        script::Script,
-        table::{self, Kind, Stage, Table},
-        tidy::{self, Tidy},
-    },
+    admin::adopt::{self, Options, Order, Part, Plan, Question, Sample, Steps, Tidy},
     config::Config,
-    db::{Database, ROLE_SEARCH_PATH, literal},
-    store::Store,
+    store::{Store, adoption::shell_word},
 };
 
-/// Some steps read the whole table, though none that does holds up its writers.
-const DEADLINE: Duration = Duration::from_hours(1);
-const BATCH: u64 = 2000;
-
 #[derive(clap::Args)]
+// The suggested command repeats the user's flags, and then overrides those that were wrong.
+#[command(args_override_self = true)]
 pub(super) struct Args {
     /// The table's name as written in SQL, such as app.outbox or '"OutboxEvent"'
-    table: String,
+    #[arg(required_unless_present = "list")]
+    table: Option<String>,
+    /// Show each adopted table and its health
+    #[arg(long, conflicts_with_all = ["table", "print", "undo", "time_zone", "max_pause", "mapping", "existing", "forwarded"])]
+    list: bool,
+    /// With --list: print JSON
+    #[arg(long, conflicts_with = "table")]
+    json: bool,
     /// Print the SQL, for another migration tool, and change nothing
     #[arg(long)]
     print: bool,
     /// Remove the triggers; events that were forwarded stay in the outbox
-    #[arg(long, conflicts_with_all = ["mapping", "existing"])]
+    #[arg(long, conflicts_with_all = ["mapping", "existing", "keep"])]
     undo: bool,
-    /// The zone of timestamps that have none
-    #[arg(long, value_name = "ZONE", default_value = "UTC")]
-    time_zone: String,
+    /// The zone of timestamps that have none [default: UTC, unless anything points to another]
+    #[arg(long, value_name = "ZONE")]
+    time_zone: Option<String>,
     /// How long writers may queue while this command waits for its lock
     #[arg(long, value_name = "DURATION", default_value = "500ms", value_parser = humantime::parse_duration)]
     max_pause: Duration,
     #[command(flatten)]
-    mapping: mapping::Flags,
+    mapping: MappingArgs,
     #[command(flatten)]
-    backfill: backfill::Flags,
+    existing: ExistingArgs,
     #[command(flatten)]
-    tidy: tidy::Flags,
+    forwarded: ForwardedArgs,
 }
 
-pub(super) async fn run(args: Args, config: Config) -> Result<()> {
-    let schema = &config.database.schema;
-    let database = Database::new(&config.database.url)?;
-    Store::migrations_of(schema).check(&database).await?;
-    let table = Table::inspect(&database, schema, &args.table).await?;
-    let zone = literal(&args.time_zone);
-    let known = format!("SELECT to_json(EXISTS (SELECT FROM pg_timezone_names WHERE lower(name) = lower({zone})))");
-    if args.time_zone != "UTC" && !database.json::<bool>(&known).await? {
-        return Err(Error::config("--time-zone is not a zone").with_remedy("use a name such as UTC or Europe/Paris"));
-    }
-    let script = Script::new(schema, &table, &args.time_zone, args.max_pause);
-    let database = database.with_deadline(DEADLINE);
-    if args.undo {
-        undo(&args, &database, &table, &script).await
-    } else {
-        adopt(&args, &database, &table, &script).await
-    }
+#[derive(clap::Args)]
+#[command(next_help_heading = "Mapping (a column, an SQL expression, a constant in single quotes, or `none`)")]
+#[group(id = "mapping")]
+struct MappingArgs {
+    /// The row's ID
+    #[arg(long, value_name = "SQL")]
+    id: Option<String>,
+    /// What happened
+    #[arg(long, value_name = "SQL")]
+    event_type: Option<String>,
+    /// The kind of thing that it happened to, which picks the topic
+    #[arg(long, value_name = "SQL")]
+    aggregate_type: Option<String>,
+    /// Which one it happened to; events keep their order within one
+    #[arg(long, value_name = "SQL")]
+    aggregate_id: Option<String>,
+    /// With no aggregate ID: events keep no order, and go in parallel
+    #[arg(long, conflicts_with_all = ["aggregate_id", "in_order"])]
+    unordered: bool,
+    /// With no aggregate ID: events of one aggregate type go in one line
+    #[arg(long, conflicts_with = "aggregate_id")]
+    in_order: bool,
+    /// The message body
+    #[arg(long, value_name = "SQL")]
+    payload: Option<String>,
+    /// The payload's media type
+    #[arg(long, value_name = "SQL")]
+    content_type: Option<String>,
+    /// The version of the payload's schema, an integer
+    #[arg(long, value_name = "SQL")]
+    schema_version: Option<String>,
+    /// A JSON object of headers
+    #[arg(long, value_name = "SQL")]
+    headers: Option<String>,
+    /// One more header; may be repeated
+    #[arg(long, value_name = "NAME=SQL", value_parser = pair)]
+    header: Vec<(String, String)>,
+    /// When the row was written
+    #[arg(long, value_name = "SQL")]
+    created_at: Option<String>,
+    /// The earliest time to deliver it
+    #[arg(long, value_name = "SQL")]
+    deliver_at: Option<String>,
+    /// Forward only the rows that meet this condition
+    #[arg(long = "where", value_name = "SQL")]
+    filter: Option<String>,
 }
 
-async fn adopt(args: &Args, database: &Database, table: &Table, script: &Script<'_>) -> Result<()> {
-    let mapping = Mapping::find(table, &args.mapping)?;
-    let tidy = Tidy::plan(database, table, Some(&mapping), &args.tidy, &args.time_zone).await?;
-    let backfill = Backfill::plan(database, table, &mapping, &args.backfill).await?;
-    let rows = if let Backfill::Rows(rows) = &backfill { Some(rows) } else { None };
-    let earlier = table.adoption.as_ref();
-    let queues = rows.is_some() || earlier.is_some_and(|adoption| adoption.stage != Stage::Forwarding);
-    let condition = rows.map(|rows| &rows.condition).or(earlier.and_then(|adoption| adoption.undelivered.as_ref()));
+#[derive(clap::Args)]
+#[command(next_help_heading = "Existing rows")]
+#[group(id = "existing")]
+struct ExistingArgs {
+    /// Forward existing rows even where no column says which were delivered: then all of them
+    #[arg(long)]
+    backfill: bool,
+    /// Forward new rows only
+    #[arg(long, conflicts_with_all = ["backfill", "order_by"])]
+    no_backfill: bool,
+    /// The condition that undelivered rows meet, such as "state = 0"
+    #[arg(long, value_name = "SQL")]
+    undelivered: Option<String>,
+    /// The order in which they were written
+    #[arg(long, value_name = "SQL")]
+    order_by: Option<String>,
+}
 
-    let install = script.install(&mapping, rows, &tidy);
-    let copy = rows.map(|rows| script.copy(&mapping, rows));
-    let tidy_existing = condition.and_then(|condition| script.tidy_existing(&tidy, condition));
-    let summary = summary(table, &mapping, &backfill, &tidy, &args.time_zone);
-    if args.print {
-        for (name, value) in summary {
-            output::line(output::inert(&format!("-- {name}: {value}")))?;
+#[derive(clap::Args)]
+#[command(next_help_heading = "Forwarded rows")]
+#[group(id = "forwarded", multiple = false)]
+struct ForwardedArgs {
+    /// Mark them as delivered, such as status=SENT or sent_at=now; may be repeated
+    #[arg(long, value_name = "COLUMN=VALUE", value_parser = pair)]
+    mark: Vec<(String, String)>,
+    /// Delete them, so that the table stops growing
+    #[arg(long)]
+    delete: bool,
+    /// Leave them as they are, which is the default for a new adoption
+    #[arg(long)]
+    keep: bool,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+impl Args {
+    fn into_options(self) -> Options {
+        let Self { mapping, existing, forwarded, .. } = self;
+        let parts = [
+            (Part::Id, mapping.id),
+            (Part::EventType, mapping.event_type),
+            (Part::AggregateType, mapping.aggregate_type),
+            (Part::AggregateId, mapping.aggregate_id),
+            (Part::Payload, mapping.payload),
+            (Part::ContentType, mapping.content_type),
+            (Part::SchemaVersion, mapping.schema_version),
+            (Part::Headers, mapping.headers),
+            (Part::CreatedAt, mapping.created_at),
+            (Part::DeliverAt, mapping.deliver_at),
+        ];
+        let marks = (!forwarded.mark.is_empty()).then_some(Tidy::Mark(forwarded.mark));
+        Options {
+            parts: parts.into_iter().filter_map(|(part, given)| Some((part, given?))).collect(),
+            headers: mapping.header,
+            order: mapping.unordered.then_some(Order::Unordered).or(mapping.in_order.then_some(Order::InOrder)),
+            filter: mapping.filter,
+            zone: self.time_zone,
+            backfill: (existing.backfill || existing.no_backfill).then_some(existing.backfill),
+            undelivered: existing.undelivered,
+            order_by: existing.order_by,
+            tidy: marks.or(forwarded.delete.then_some(Tidy::Delete)).or(forwarded.keep.then_some(Tidy::Keep)),
+            max_pause: self.max_pause,
         }
-        return print([Some(install), copy, Some(script.finish()), tidy_existing]);
-    }
-
-    output::table(&[], summary.into_iter().map(|(name, value)| vec![name, value]))?;
-    database.call(&install).await?;
-    if queues {
-        output::line("Backfilling. New rows wait behind the old ones; if this is interrupted, run it again.")?;
-    }
-    let copy = rows.zip(copy).map(|(rows, sql)| format!("{}{sql}", rows.search_path));
-    work_off_queue(database, script, copy).await.map_err(|error| {
-        Error::failed(format!("{error}"))
-            .with_remedy("new rows are kept but not delivered until this command is run again")
-    })?;
-    if let Some(sql) = tidy_existing {
-        database.call(&format!("{ROLE_SEARCH_PATH}{sql}")).await?;
-    }
-    output::line(output::inert(&format!("Adopted {}: each insert now becomes an event for `outboxd run`.", table.name)))
-}
-
-async fn work_off_queue(database: &Database, script: &Script<'_>, copy: Option<String>) -> Result<()> {
-    if let Some(sql) = copy {
-        database.call(&sql).await?;
-    }
-    let mut waiting = false;
-    loop {
-        while database.json::<u64>(&script.drain(BATCH)).await? == BATCH {}
-        if database.json(&format!("SELECT to_json({})", script.try_finish())).await? {
-            return Ok(());
-        }
-        if !std::mem::replace(&mut waiting, true) {
-            output::line("Waiting for open transactions on the table to end. Events flow meanwhile.")?;
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 
-async fn undo(args: &Args, database: &Database, table: &Table, script: &Script<'_>) -> Result<()> {
-    let name = &table.name;
-    let Some(adoption) = &table.adoption else {
-        return output::line(output::inert(&format!("-- {name} is not adopted, so there is nothing to undo.")));
+pub(super) async fn run(mut args: Args, config: Config) -> Result<()> {
+    let store = Store::new(&config.database)?;
+    store.migrations().check(store.database()).await?;
+    let Some(table) = args.table.take() else { return list(&store, args.json).await };
+    let (undo, print) = (args.undo, args.print);
+    let options = args.into_options();
+    if undo {
+        return remove(&store, &table, &options, print).await;
+    }
+    let plan = adopt::plan(&store, &table, &options).await?;
+    show(&plan, print)?;
+    let steps = plan.steps.map_err(|questions| ask(&table, &questions))?;
+    apply(&store, &steps, print).await?;
+    if print {
+        return Ok(());
+    }
+    output::line(output::inert(&format!("Adopted {table}: its inserts now become events for `outboxd run`.")))
+}
+
+async fn apply(store: &Store, steps: &Steps, print: bool) -> Result<()> {
+    if print {
+        return output::line(format_args!("\n{}", steps.script(store)));
+    }
+    if steps.backfills {
+        output::line("Backfilling. New rows wait behind the old ones; if this is interrupted, a relay finishes it.")?;
+    }
+    steps.run(store, Some(|| output::line("Waiting for open transactions on the table, or for a relay's step."))).await
+}
+
+async fn remove(store: &Store, table: &str, options: &Options, print: bool) -> Result<()> {
+    if options.zone.is_some() && options.tidy.is_none() {
+        return Err(Error::config("with --undo, --time-zone is only for --mark").with_remedy("leave it out"));
+    }
+    let Some(mut undo) = adopt::plan_undo(store, table, options).await? else {
+        return output::line(output::inert(&format!("-- {table} is not adopted, so there is nothing to undo.")));
     };
-    if adoption.stage != Stage::Forwarding {
-        let fix = "run `outboxd adopt` on it again, then undo";
-        return Err(Error::failed(format!("the backfill of {name} has not finished")).with_remedy(fix));
+    if let Some(plan) = undo.tidying.take() {
+        apply(store, &plan.steps.map_err(|questions| ask(table, &questions))?, print).await?;
     }
-    let tidy = Tidy::plan(database, table, None, &args.tidy, &args.time_zone).await?;
-    let tidy_existing = match (&tidy, &adoption.undelivered) {
-        (Tidy::Keep, _) => None,
-        (_, Some(condition)) if adoption.attached => script.tidy_existing(&tidy, condition),
-        _ => {
-            let cause = "it had no backfill, or its trigger is off, so some rows may not have been forwarded";
-            return Err(Error::config(format!("cannot mark or delete rows of {name}: {cause}"))
-                .with_remedy("undo without that"));
-        }
-    };
-    // The trigger tidies the rows that are written while the existing ones are tidied.
-    let steps = [tidy_existing.is_some().then(|| script.retidy(&tidy)), tidy_existing, Some(script.undo())];
-    if args.print {
-        return print(steps);
+    if print {
+        return output::line(format_args!("\n{}", undo.statement));
     }
-    for sql in steps.into_iter().flatten() {
-        database.call(&sql).await?;
-    }
-    output::line(output::inert(&format!("Inserts into {name} are no longer forwarded.")))?;
-    if matches!(tidy, Tidy::Keep) {
+    undo.run(store).await?;
+    output::line(output::inert(&format!("Inserts into {} are no longer forwarded.", undo.name)))?;
+    if options.tidy.is_none() {
         output::line("A dispatcher will send again any forwarded row that is not marked as delivered.")?;
     }
     output::line("Keep the relay running until `outboxd status` shows nothing undelivered, then start its successor.")
 }
 
-fn print(steps: impl IntoIterator<Item = Option<String>>) -> Result<()> {
-    steps.into_iter().flatten().try_for_each(|sql| output::line(format_args!("\n{sql}")))
+async fn list(store: &Store, json: bool) -> Result<()> {
+    let adoptions = store.adoptions().await?;
+    if json {
+        return output::json(&adoptions);
+    }
+    if adoptions.is_empty() {
+        return output::line("No table is adopted.");
+    }
+    let rows = adoptions.iter().map(|adoption| {
+        let health = match &adoption.problem {
+            Some(problem) => format!("{problem}; {}", adoption.remedy()),
+            None if adoption.backfilling => "backfilling".to_owned(),
+            None => "forwarding".to_owned(),
+        };
+        let table = adoption.table.as_ref().unwrap_or(&adoption.name).clone();
+        vec![table, adoption.queued.to_string(), adoption.kept.to_string(), health]
+    });
+    output::table(&["TABLE", "QUEUED", "KEPT", "HEALTH"], rows)
 }
 
-fn summary(
-    table: &Table,
-    mapping: &Mapping<'_>,
-    backfill: &Backfill,
-    tidy: &Tidy,
-    zone: &str,
-) -> Vec<(String, String)> {
-    let describe = |source: &Source<'_>| match source {
-        Source::Column(column) if column.kind == Kind::LocalTime => {
-            format!("{} ({}, read as {zone})", column.sql, column.type_name)
+/// Prints the mapping, what changes and the preview: in columns, or as SQL's comments.
+fn show(plan: &Plan, as_comments: bool) -> Result<()> {
+    let mut lines = plan.lines.clone();
+    match plan.changes.as_deref() {
+        Some([]) => lines.push(("changes".to_owned(), "none: this is the stored mapping".to_owned())),
+        Some(changes) => {
+            lines.extend(
+                changes.iter().map(|[name, old, new]| ("changes".to_owned(), format!("{name}: {old} -> {new}"))),
+            );
         }
-        Source::Column(column) => format!("{} ({})", column.sql, column.type_name),
-        Source::Constant(text) => format!("always '{text}'"),
-    };
-    let mut lines = vec![("table".to_owned(), table.name.clone())];
-    lines.extend(mapping.fields.iter().map(|(name, source)| ((*name).to_owned(), describe(source))));
-    lines.extend(mapping.headers.iter().map(|(name, source)| (format!("header {name}"), describe(source))));
-    let mut add = |name: &str, value: String| lines.push((name.to_owned(), value));
-    let unused = table::list(table.columns.iter().filter(|column| !mapping.uses(column)));
-    if !unused.is_empty() {
-        add("not sent", unused);
+        None => {}
     }
-    match backfill {
-        Backfill::None(reason) => add("backfill", format!("none: {reason}")),
-        Backfill::Rows(rows) => {
-            add("backfill", format!("{} rows where {}", rows.count, rows.description));
-            add("in order of", rows.order.clone());
-            if rows.given_up > 0 {
-                add("left behind", format!("{} dead or cancelled rows; --undelivered can include them", rows.given_up));
-            }
+    lines.extend(plan.samples.iter().map(|sample| ("for example".to_owned(), describe(sample))));
+    if as_comments {
+        return lines.iter().try_for_each(|(name, value)| output::line(output::inert(&format!("-- {name}: {value}"))));
+    }
+    output::table(&[], lines.into_iter().map(|(name, value)| vec![name, value]))
+}
+
+fn describe(sample: &Sample) -> String {
+    let [id, event_type, kind, key] = [&sample.id, &sample.event_type, &sample.aggregate_type, &sample.aggregate_id]
+        .map(|text| output::or_dash(text.as_ref()));
+    let payload = sample.payload_bytes.map_or("no payload".to_owned(), |bytes| format!("{bytes} bytes"));
+    let due = sample.deliver_at.as_ref().map(|time| format!(", due at {time}")).unwrap_or_default();
+    format!("row {id}: {event_type} of {kind} {key}, {payload}{due}")
+}
+
+/// Prints every open question, and the command with the likeliest answers.
+fn ask(table: &str, questions: &[Question]) -> Error {
+    let mut command = vec!["outboxd".to_owned()];
+    let mut given = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    while let Some(word) = given.next() {
+        // A URL may hold a password.
+        if word.starts_with("--database-url") {
+            command.push("--database-url \"$DATABASE_URL\"".to_owned());
+            given.by_ref().take(usize::from(!word.contains('='))).for_each(drop);
+        } else {
+            command.push(shell_word(&word));
         }
     }
-    let fate = match tidy {
-        Tidy::Keep => "stay as they are, so the table grows and a dispatcher sends them too; see --mark and --delete",
-        Tidy::Mark(_) => "are marked as delivered",
-        Tidy::Delete => "are deleted",
-    };
-    add("forwarded rows", fate.to_owned());
-    lines
+    for question in questions {
+        eprintln!("\n- {}", output::inert(&question.text));
+        question.details.iter().for_each(|detail| eprintln!("    {}", output::inert(detail)));
+        command.extend(question.answer.iter().map(|word| shell_word(word)));
+    }
+    eprintln!("\n  {}\n", output::inert(&crate::secret::without_logins(&command.join(" "))));
+    Error::config(format!("nothing was changed: {table} leaves choices open"))
+        .with_remedy("check the answers in the command above, and run it")
 }

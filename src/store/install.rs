@@ -12,6 +12,7 @@ pub(super) static OUTBOX: Definition = Definition {
         (3, include_str!("../../migrations/0003_deliveries.sql")),
         (7, include_str!("../../migrations/0007_operating.sql")),
         (8, include_str!("../../migrations/0008_adoption.sql")),
+        (10, include_str!("../../migrations/0010_adoption_health.sql")),
         (11, include_str!("../../migrations/0011_turns.sql")),
     ],
     functions: &[WRITING, RELAYING, OPERATING, super::adoption::FUNCTIONS],

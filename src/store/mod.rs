@@ -1,6 +1,6 @@
 //! The relay's calls on the outbox. The SQL behind each is a function in `sql/`, with its reasons.
 
-mod adoption;
+pub(crate) mod adoption;
 mod install;
 mod lanes;
 mod reading;

@@ -3,7 +3,7 @@
 use sqlx::PgTransaction;
 
 use crate::{
-    scene::{Application, POLLED, adopt, events, with_table},
+    fixture::{Application, POLLED, adopt, events, with_table},
     support::{Database, Process, eventually},
 };
 
@@ -16,7 +16,8 @@ async fn stalled_in_the_copy(db: &Database) -> (Process, PgTransaction<'static>)
     .await;
     let mut gate = db.pool.begin().await.unwrap();
     sqlx::raw_sql("SELECT pg_advisory_xact_lock(1)").execute(&mut *gate).await.unwrap();
-    let adoption = db.outboxd(&["adopt", "outbox", "--undelivered", "status = 'PENDING' AND (SELECT gate())"]).spawn();
+    let adoption =
+        db.outboxd(&["adopt", "outbox", "--undelivered", "status = 'PENDING' AND (SELECT public.gate())"]).spawn();
     let waiting =
         "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
     eventually("the copy has begun", async || db.value::<i64>(waiting).await == 1).await;
@@ -58,7 +59,7 @@ async fn an_interrupted_one_goes_on_when_run_again() {
         "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'",
     )
     .await;
-    adoption.wait().await.assert_fails(1, &["run again"]);
+    adoption.wait().await.assert_fails(1, &["interrupted", "run again"]);
     gate.commit().await.unwrap();
     db.outboxd(&["adopt", "outbox", "--undo"]).output().await.assert_fails(1, &["not finished"]);
     db.execute("INSERT INTO outbox (payload) VALUES ('3')").await;

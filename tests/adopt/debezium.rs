@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tempfile::TempDir;
 
 use crate::{
-    scene::{Application, DEBEZIUM, adopt, drained, keyed, with_table},
+    fixture::{Application, DEBEZIUM, adopt, drained, keyed, with_table},
     support::{Broker, Command, Database, Kind, Message, PATIENCE, Process, Topic, eventually_within, unique},
 };
 

@@ -6,7 +6,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    scene::{Application, POLLED, adopt, drained, keyed, rows, with_table},
+    fixture::{Application, POLLED, adopt, drained, keyed, rows, with_table},
     support::{Broker, Database, Kind, Topic, eventually},
 };
 

@@ -3,7 +3,7 @@
 use outboxd::wire;
 
 use crate::{
-    scene::{POLLED, adopt, with_table},
+    fixture::{POLLED, adopt, with_table},
     support::{Broker, Command, Database, Kind, Topic, on_each_broker},
 };
 

@@ -1,7 +1,7 @@
 //! Finding the columns.
 
 use crate::{
-    scene::{DEBEZIUM, POLLED, adopt, events, with_table},
+    fixture::{DEBEZIUM, POLLED, adopt, assert_refused, events, refused, with_table},
     support::Database,
 };
 
@@ -18,8 +18,8 @@ async fn prisma() {
             "attempts" integer NOT NULL DEFAULT 0, "lastError" text, "processedAt" timestamp(3),
             "createdAt" timestamp(3) NOT NULL DEFAULT '2026-01-02 03:04:05');
         INSERT INTO "OutboxEvent" VALUES ('c1', 'a', 'order', '1', '1', NULL, 'SENT'), ('c2', 'a', 'order', '1', '2', NULL, 'DEAD'),
-            ('c9', 'a', 'order', '1', '3', NULL, 'PENDING'), ('c4', 'a', 'order', '1', '4', NULL, 'PROCESSING');
-        UPDATE "OutboxEvent" SET status = 'FAILED', attempts = 1 WHERE id = 'c9'"#,
+            ('c9', 'a', 'order', '1', '3', NULL, 'FAILED'), ('c4', 'a', 'order', '1', '4', NULL, 'PROCESSING');
+        UPDATE "OutboxEvent" SET "processedAt" = now() WHERE id = 'c1'"#,
     )
     .await;
     db.outboxd(&["adopt", "OutboxEvent"]).output().await.assert_fails(2, &[r#"'public."OutboxEvent"'"#]);
@@ -80,7 +80,8 @@ async fn with_no_status_a_backfill_is_only_on_request() {
     let insert =
         "INSERT INTO outbox SELECT gen_random_uuid(), 'order', '1', 'a', to_jsonb(n) FROM generate_series(1, 5) n";
     db.execute(insert).await;
-    assert!(adopt(&db, &[]).await.contains("--backfill"));
+    refused(&db, &[], &["5 rows", "--backfill"]).await;
+    adopt(&db, &["--no-backfill"]).await;
     assert!(events(&db, "payload").await.is_empty());
     adopt(&db, &["--backfill"]).await;
     assert_eq!(events(&db, "payload").await, ["1", "2", "3", "4", "5"]);
@@ -122,24 +123,24 @@ async fn mistakes_are_named_and_change_nothing() {
          ALTER TABLE outbox ADD CONSTRAINT timed CHECK (status <> 'SENT' OR sent_at IS NOT NULL)",
     )
     .await;
-    let cases: [(&[&str], i32, &[&str]); 14] = [
-        (&["refers"], 2, &["event_id", "not the primary key", "--id"]),
-        (&["nowhere"], 2, &["no table nowhere"]),
-        (&["twice"], 2, &["ambiguous", "type, event_type", "--event-type"]),
-        (&["bare"], 2, &["aggregate_type", "--aggregate-type"]),
-        (&["odd"], 2, &["`q`", "status", "--undelivered"]),
-        (&["seen"], 2, &["not a table"]),
-        (&["outbox.events"], 2, &["own table"]),
-        (&["outbox", "--payload", "body"], 2, &["no column body"]),
-        (&["outbox", "--created-at", "type"], 2, &["of type text"]),
-        (&["outbox", "--time-zone", "Mars"], 2, &["--time-zone"]),
-        (&["outbox", "--undelivered", "nonsense"], 1, &["nonsense", "--undelivered"]),
-        (&["outbox", "--delete"], 2, &["foreign key"]),
-        (&["outbox", "--mark", "status=SENT"], 2, &["timed"]),
-        (&["outbox", "--mark", "sent_at=never"], 2, &["--mark"]),
+    let cases: [(&[&str], &[&str]); 14] = [
+        (&["refers"], &["event_id", "not the primary key", "--id"]),
+        (&["nowhere"], &["no table nowhere"]),
+        (&["twice"], &["ambiguous", "type, event_type", "--event-type"]),
+        (&["bare"], &["aggregate_type", "--aggregate-type"]),
+        (&["odd"], &["status: Q (1)", "--undelivered"]),
+        (&["seen"], &["not a table"]),
+        (&["outbox.events"], &["own table"]),
+        (&["outbox", "--payload", "body"], &["no column body"]),
+        (&["outbox", "--created-at", "type"], &["of type text"]),
+        (&["outbox", "--time-zone", "Mars"], &["--time-zone"]),
+        (&["outbox", "--undelivered", "nonsense"], &["nonsense", "--undelivered"]),
+        (&["outbox", "--delete"], &["foreign key"]),
+        (&["outbox", "--mark", "status=SENT"], &["timed"]),
+        (&["outbox", "--mark", "sent_at=never"], &["--mark"]),
     ];
-    for (args, code, words) in cases {
-        db.outboxd(&["adopt"]).args(args).output().await.assert_fails(code, words);
+    for (args, words) in cases {
+        assert_refused(&db.outboxd(&["adopt"]).args(args).output().await, words);
     }
     assert_eq!(db.value::<i64>("SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'outboxd%'").await, 0);
     Database::empty().await.outboxd(&["adopt", "outbox"]).output().await.assert_fails(1, &["outboxd migrate"]);
@@ -160,16 +161,4 @@ async fn the_printed_sql_does_the_same() {
     db.execute("INSERT INTO outbox (payload) VALUES ('4')").await;
     assert_eq!(events(&db, "payload").await, ["1", "2", "3"]);
     assert_eq!(db.column::<String>("SELECT payload::text FROM outbox WHERE status = 'PENDING'").await, ["4"]);
-}
-
-#[tokio::test]
-async fn doctor_finds_a_table_that_no_longer_forwards() {
-    let db = with_table(POLLED).await;
-    let complains = async || db.outboxd(&["doctor"]).output().await.stdout.contains("run `outboxd adopt` on it again");
-    db.outboxd(&["adopt", "outbox"]).succeed().await;
-    assert!(!complains().await);
-    db.execute("ALTER TABLE outbox DISABLE TRIGGER outboxd_forward").await;
-    assert!(complains().await);
-    db.outboxd(&["adopt", "outbox"]).succeed().await;
-    assert!(!complains().await);
 }

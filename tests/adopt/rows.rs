@@ -1,7 +1,7 @@
 //! No row may fail the application's insert, or get lost.
 
 use crate::{
-    scene::{DEBEZIUM, adopt, events, with_table},
+    fixture::{DEBEZIUM, adopt, events, with_table},
     support::{Broker, Kind},
 };
 

@@ -1,7 +1,7 @@
 //! Several outboxes in one database.
 
 use crate::{
-    scene::POLLED,
+    fixture::POLLED,
     support::{Broker, Database, Kind, eventually},
 };
 

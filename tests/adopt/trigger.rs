@@ -1,7 +1,7 @@
 //! The triggers: their rights, what they do to the old table, and their removal.
 
 use crate::{
-    scene::{DEBEZIUM, POLLED, adopt, events, rows, with_table},
+    fixture::{DEBEZIUM, POLLED, adopt, events, rows, with_table},
     support::{Database, eventually, unique},
 };
 
@@ -32,7 +32,7 @@ async fn nobody_needs_a_new_grant_or_gains_a_right() {
     assert_eq!((events(&db, "event_type").await, rows(&db, "true").await), (vec!["placed".to_owned()], 0));
     let definers = format!(
         "SELECT concat_ws(' ', tgname, proowner::regrole, has_function_privilege('{app}', tgfoid, 'EXECUTE'))
-         FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE prosecdef ORDER BY 1"
+         FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE prosecdef AND tgrelid = 'public.outbox'::regclass ORDER BY 1"
     );
     assert_eq!(
         db.column::<String>(&definers).await,
@@ -76,10 +76,7 @@ async fn a_repeat_resends_nothing_and_undo_can_mark_what_was_forwarded() {
         (rows(&db, "status = 'SENT' AND sent_at IS NOT NULL").await, rows(&db, "status = 'PENDING'").await),
         (2, 1)
     );
-    assert_eq!(
-        db.value::<i64>("SELECT count(*) FROM pg_proc WHERE prosecdef AND prorettype = 'trigger'::regtype").await,
-        0
-    );
+    assert_eq!(db.value::<i64>("SELECT count(*) FROM pg_proc WHERE proname ~ '_[0-9a-f]{16}$'").await, 0);
 }
 
 #[tokio::test]

@@ -1,5 +1,5 @@
 -- Whatever is not a JSON object travels whole, in one header.
-CREATE OR REPLACE FUNCTION outbox.adopted_headers(value text) RETURNS jsonb LANGUAGE plpgsql STRICT
+CREATE OR REPLACE FUNCTION outbox.adopted_headers(value text) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE STRICT
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN CASE

@@ -1,4 +1,4 @@
--- The exception blocks in this file write nothing, so they use up no transaction IDs.
+-- The triggers that release 0.1.0 made call this.
 CREATE OR REPLACE FUNCTION outbox.adopted_time(value text, zone text) RETURNS timestamptz LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -1,25 +1,22 @@
--- Records an adoption, or the repeat of one. `backfill` is the condition on the old rows, or NULL for none.
-CREATE OR REPLACE FUNCTION outbox.begin_adoption(adoption text, adopted regclass, backfill text) RETURNS void
-LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    holder regclass := (SELECT source FROM outbox.adoptions JOIN pg_class ON oid = source WHERE name = adoption);
+-- Records an adoption or its repair, and clears the way for its triggers. `record` has the columns of the same names.
+CREATE OR REPLACE FUNCTION outbox.begin_adoption(adoption text, adopted regclass, record jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF holder <> adopted THEN
-        RAISE '% was adopted under the name %; undo that first', holder, adoption;
-    END IF;
-    INSERT INTO outbox.adoptions AS a
-    VALUES (adoption, adopted, CASE WHEN backfill IS NULL THEN 'forwarding' ELSE 'copying' END, backfill)
-    ON CONFLICT (name) DO UPDATE SET
-        source = adopted,
-        stage = CASE
-            WHEN a.stage = 'draining' OR a.stage = 'copying' AND backfill IS NULL THEN 'draining' ELSE excluded.stage END,
-        undelivered = CASE
-            WHEN a.stage = 'draining' THEN a.undelivered
-            -- Rows that were written while the trigger was gone or disabled have not become events.
-            WHEN a.stage = 'forwarding' AND backfill IS NULL AND EXISTS (
-                SELECT FROM pg_trigger WHERE tgrelid = adopted AND tgname = 'outboxd_forward' AND tgenabled <> 'D')
-                THEN a.undelivered
-            ELSE backfill END;
+    PERFORM outbox.detach_all(adoption);
+    INSERT INTO outbox.adoptions (name, source, stage, first_seq)
+    VALUES (adoption, adopted, 'forwarding',
+            coalesce(pg_sequence_last_value(pg_get_serial_sequence('outbox.events', 'seq')), 0) + 1)
+    ON CONFLICT (name) DO NOTHING;
+    UPDATE outbox.adoptions SET
+        source = adopted, adopted_as = adopted::text, seen_as = NULL, triggers = '{}',
+        mapping = record->'mapping', needs = record->'needs',
+        backfill = record->>'backfill', undelivered = record->>'undelivered', complete = (record->'complete')::boolean,
+        healthy_at = now(), healthy_xid = pg_snapshot_xmin(pg_current_snapshot())
+    WHERE name = adoption;
+    PERFORM outbox.set_stage(adoption, CASE
+        WHEN backfill IS NOT NULL THEN 'copying'
+        WHEN EXISTS (SELECT FROM outbox.adoption_queue WHERE name = adoption) THEN 'draining'
+        ELSE 'forwarding' END)
+    FROM outbox.adoptions WHERE name = adoption;
 END
 $$;

@@ -7,7 +7,8 @@ DECLARE
 BEGIN
     IF with_content THEN
         hash := sha256(hash || coalesce(event.payload_bytes, '') || convert_to(
-            ARRAY[event.event_type, event.aggregate_type, event.aggregate_id, event.payload]::text, 'UTF8'));
+            ARRAY[coalesce(event.event_type, 'unknown'), coalesce(event.aggregate_type, 'unknown'),
+                  coalesce(event.aggregate_id, ''), event.payload]::text, 'UTF8'));
     END IF;
     hash := set_byte(set_byte(hash, 6, get_byte(hash, 6) & 15 | 128), 8, get_byte(hash, 8) & 63 | 128);
     RETURN encode(substr(hash, 1, 16), 'hex');

@@ -1,6 +1,6 @@
+-- Drops the functions that do these jobs for an adoption, and their triggers with them.
 CREATE OR REPLACE FUNCTION outbox.detach(adoption text, VARIADIC jobs text[]) RETURNS void LANGUAGE plpgsql
-SET client_min_messages = warning
-SET search_path = pg_catalog, pg_temp AS $$
+SET client_min_messages = warning SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     job text;
 BEGIN

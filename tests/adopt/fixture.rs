@@ -9,11 +9,11 @@ use std::{
     time::Duration,
 };
 
-use sqlx::AssertSqlSafe;
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Database, Message, eventually};
+use crate::support::{Command, Database, Message, Output, eventually};
 
 pub const DEBEZIUM: &str = "CREATE TABLE outbox (
     id uuid PRIMARY KEY DEFAULT gen_random_uuid(), aggregatetype varchar(255) NOT NULL,
@@ -126,4 +126,38 @@ impl Written {
 /// The key and payload of a message.
 pub fn keyed(message: &Message) -> (&str, &str) {
     (message.key.as_deref().unwrap(), message.text())
+}
+
+/// Runs `outboxd adopt outbox`, which must leave choices open and change nothing.
+pub async fn refused(db: &Database, flags: &[&str], words: &[&str]) -> Output {
+    let output = db.outboxd(&["adopt", "outbox"]).args(flags).output().await;
+    assert_refused(&output, words);
+    output
+}
+
+/// A refusal may take several lines.
+#[track_caller]
+pub fn assert_refused(output: &Output, words: &[&str]) {
+    assert_eq!(output.code, Some(2), "{output:#?}");
+    for word in words {
+        assert!(output.stderr.contains(word), "expected {word:?}: {output:#?}");
+    }
+}
+
+/// Runs the command that a refusal suggests, through a shell.
+pub async fn paste(db: &Database, refusal: &Output) -> String {
+    let line = refusal.stderr.lines().find_map(|line| line.strip_prefix("  outboxd ")).expect("a command to paste");
+    let script = format!("{} {line}", env!("CARGO_BIN_EXE_outboxd"));
+    Command::new("sh").args(&["-c", &script]).env("DATABASE_URL", &db.url).succeed().await
+}
+
+/// The problem that `adopt --list` shows for the only adoption, or nothing.
+pub async fn problem(db: &Database) -> String {
+    db.outboxd(&["adopt", "--list", "--json"]).json().await[0]["problem"].as_str().unwrap_or_default().to_owned()
+}
+
+/// Runs statements on a connection that has made no plan yet.
+pub async fn in_new_session(db: &Database, sql: &str) {
+    let mut connection = PgConnection::connect(&db.url).await.unwrap();
+    sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.unwrap_or_else(|error| panic!("{error} in {sql}"));
 }
