@@ -16,7 +16,6 @@ mod finding;
 mod http;
 pub mod inbox;
 mod outcome;
-mod pem;
 pub mod relay;
 pub mod report;
 pub mod routing;

@@ -7,8 +7,11 @@
 mod batch;
 mod consumer;
 pub(crate) mod handler;
+mod late;
+mod parameters;
 mod publisher;
 mod reconnect;
+mod socket;
 mod tls;
 
 #[cfg(feature = "kafka")]
@@ -73,7 +76,8 @@ impl Destination {
         if text.trim().starts_with("kafka://") {
             return Kafka::from_url(&text).map(Self::Kafka);
         }
-        let parsed = url.reveal_url("the destination URL", &["kafka", "amqp", "amqps", "redis", "rediss"])?;
+        let parsed =
+            url.reveal_url("the destination URL", &["kafka", "amqp", "amqps", "redis", "rediss", "valkey", "valkeys"])?;
         Ok(if parsed.scheme().starts_with("amqp") {
             Self::RabbitMq(RabbitMq::from_url(url.clone()))
         } else {
@@ -111,9 +115,9 @@ pub(crate) async fn connect(destination: &Destination) -> Result<Arc<dyn Publish
         #[cfg(feature = "kafka")]
         Destination::Kafka(settings) => Ok(Arc::new(kafka::publish::KafkaPublisher::connect(settings).await?)),
         #[cfg(feature = "rabbitmq")]
-        Destination::RabbitMq(settings) => Ok(Arc::new(rabbitmq::RabbitMq::connect(settings).await?)),
+        Destination::RabbitMq(settings) => Ok(Arc::new(rabbitmq::publish::RabbitMqPublisher::connect(settings).await?)),
         #[cfg(feature = "redis")]
-        Destination::Redis(settings) => Ok(Arc::new(redis::Redis::connect(settings).await?)),
+        Destination::Redis(settings) => Ok(Arc::new(redis::publish::RedisPublisher::connect(settings).await?)),
         #[allow(unreachable_patterns, reason = "reachable in builds without every broker")]
         other => Err(not_built(other)),
     }
@@ -156,9 +160,8 @@ pub(crate) async fn check(destination: &Destination, topics: &BTreeSet<String>) 
     match destination {
         #[cfg(feature = "kafka")]
         Destination::Kafka(settings) => kafka::check::check(settings, topics).await,
-        // Connecting has found the exchange. AMQP shows bindings only to a publisher, so relays report those.
         #[cfg(feature = "rabbitmq")]
-        Destination::RabbitMq(_) => Ok(Vec::new()),
+        Destination::RabbitMq(settings) => rabbitmq::check::check(settings).await,
         #[cfg(feature = "redis")]
         Destination::Redis(settings) => redis::check::check(settings, topics).await,
         #[allow(unreachable_patterns, reason = "reachable in builds without every broker")]
@@ -179,6 +182,10 @@ async fn durability(destination: &Destination) -> Result<Vec<Finding>> {
         #[allow(unreachable_patterns, reason = "reachable in builds without every broker")]
         other => Err(not_built(other)),
     }
+}
+
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics under this lock")
 }
 
 fn not_built(destination: &Destination) -> Error {

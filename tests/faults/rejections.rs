@@ -73,7 +73,7 @@ async fn too_large_for_the_kafka_topic() {
 #[tokio::test]
 async fn too_large_for_rabbitmq() {
     let (db, broker) = tokio::join!(Database::new(), Broker::private(Kind::RabbitMq, &["max_message_size = 50000"]));
-    fails_alone(Scene::with(db, broker).await, "", of_size(60_000), "50000").await;
+    fails_alone(Scene::with(db, broker).await, "", of_size(60_000), "max_message_size").await;
 }
 
 #[tokio::test]
@@ -84,7 +84,7 @@ async fn too_large_for_redis() {
 
 #[tokio::test]
 async fn a_long_header_name_on_rabbitmq() {
-    fails_alone(Scene::new(Kind::RabbitMq).await, "", with_header(&"n".repeat(300), ""), "300 bytes").await;
+    fails_alone(Scene::new(Kind::RabbitMq).await, "", with_header(&"n".repeat(300), ""), "255 bytes").await;
 }
 
 #[tokio::test]

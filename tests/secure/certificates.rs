@@ -4,6 +4,8 @@ use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command};
 
 use crate::support::Stack;
 
+const NEW_KEY: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+
 /// Each of these has `NAME.crt`, `NAME.key`, and `NAME.pem` with both:
 ///
 /// - `ca`, and `other-ca`, which has signed only `stranger`;
@@ -23,6 +25,17 @@ impl Certificates {
         made.issue("client", "app", Some(("ca", "DNS:app")));
         made.issue("stranger", "app", Some(("other-ca", "DNS:app")));
         made
+    }
+
+    /// Makes `NAME.pem` and the rest for `subject`, of X.509 version 1 as a plain `openssl x509 -req` does. With no
+    /// authority it is self-signed.
+    pub fn issue_version_1(&self, name: &str, subject: &str, authority: Option<&str>) {
+        self.openssl(&format!(
+            "req -config /dev/null -new {NEW_KEY} -subj /CN={subject} -keyout {name}.key -out {name}.csr"
+        ));
+        let signer = authority.map_or(format!("-signkey {name}.key"), |ca| format!("-CA {ca}.crt -CAkey {ca}.key"));
+        self.openssl(&format!("x509 -req -days 2 -in {name}.csr {signer} -out {name}.crt"));
+        self.bundle(name);
     }
 
     pub fn path(&self, file: &str) -> String {
@@ -56,15 +69,22 @@ impl Certificates {
 
     fn issue(&self, name: &str, subject: &str, signed: Option<(&str, &str)>) {
         let mut line = format!(
-            "req -config /dev/null -x509 -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={subject} \
-             -keyout {name}.key -out {name}.crt "
+            "req -config /dev/null -x509 -days 2 {NEW_KEY} -subj /CN={subject} -keyout {name}.key -out {name}.crt "
         );
         line += &match signed {
             Some((ca, names)) => format!("-CA {ca}.crt -CAkey {ca}.key -addext subjectAltName={names}"),
             None => "-addext basicConstraints=critical,CA:TRUE".to_owned(),
         };
+        self.openssl(&line);
+        self.bundle(name);
+    }
+
+    fn openssl(&self, line: &str) {
         let output = Command::new("openssl").args(line.split(' ')).current_dir(&self.0).output().expect("no openssl");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    fn bundle(&self, name: &str) {
         let [key, certificate] = ["key", "crt"].map(|kind| self.path(&format!("{name}.{kind}")));
         fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
         self.put(&format!("{name}.pem"), [fs::read(key).unwrap(), fs::read(certificate).unwrap()].concat());

@@ -51,15 +51,21 @@ async fn tls_logins_rotation_and_a_quorum_queue() {
     let (trusted, authority) = (tls.setting("ca", None), tls.path("ca.crt"));
     let app = destination(broker, "app:${PASSWORD}@localhost", "");
     let external = destination(broker, "localhost", "?auth_mechanism=external");
+    tls.issue_version_1("old-client", "app", Some("ca"));
+    let by_parameters = format!(
+        "?auth_mechanism=external&verify=verify_peer&server_name_indication=localhost&cacertfile={authority}&certfile={}",
+        tls.path("old-client.pem")
+    );
     tokio::join!(
         accepted(broker, app.clone() + &trusted),
         accepted_with_system_authority(broker, app.clone(), &authority),
         accepted(broker, external.clone() + &tls.setting("ca", Some("client"))),
+        accepted(broker, destination(broker, "127.0.0.1", &by_parameters)),
         a_new_password_needs_no_restart(broker, &tls),
     );
     tokio::join!(
-        refused(broker, app + &tls.setting("other-ca", None), "UnknownIssuer"),
-        refused(broker, destination(broker, "app:${PASSWORD}@127.0.0.1", "") + &trusted, "not valid for name"),
+        refused(broker, app + &tls.setting("other-ca", None), "certificate is not trusted"),
+        refused(broker, destination(broker, "app:${PASSWORD}@127.0.0.1", "") + &trusted, "IP address mismatch"),
         refused(broker, destination(broker, "app:${PASSWORD}wrong@localhost", "") + &trusted, "ACCESS"),
         refused(broker, external + &tls.setting("ca", Some("stranger")), "cannot connect to RabbitMQ"),
     );

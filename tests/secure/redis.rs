@@ -45,9 +45,9 @@ async fn the_server_is_verified() {
     tokio::join!(
         accepted_both_ways(broker, server.destination(APP, &trusted)),
         accepted_with_system_authority(broker, server.destination(APP, ""), &authority),
-        refused(broker, server.destination(APP, ""), "UnknownIssuer"),
-        refused(broker, server.destination(APP, &tls.setting("other-ca", None)), "UnknownIssuer"),
-        refused(broker, server.destination("app:${PASSWORD}@127.0.0.1", &trusted), "not valid for name"),
+        refused(broker, server.destination(APP, ""), "certificate is not trusted"),
+        refused(broker, server.destination(APP, &tls.setting("other-ca", None)), "certificate is not trusted"),
+        refused(broker, server.destination("app:${PASSWORD}@127.0.0.1", &trusted), "IP address mismatch"),
     );
 }
 
@@ -94,4 +94,47 @@ async fn a_user_who_may_not_use_transactions_is_refused_before_anything_is_writt
     let server = Server::start("tls-auth-clients no").await;
     server.set_user("app", AWKWARD, "+@all -multi").await;
     refused(&server.broker, server.destination(APP, &server.tls.setting("ca", None)), "+multi").await;
+}
+
+#[tokio::test]
+async fn tls_parameters_in_the_url_work_as_in_redis_py() {
+    let server = Server::start("").await;
+    let (broker, tls) = (&server.broker, &server.tls);
+    let with = |host: &str, parameters: &str| {
+        let client = tls.path("client.pem");
+        let url = format!("valkeys://app:${{PASSWORD}}@{host}:{}/0?ssl_certfile={client}&{parameters}", server.port);
+        broker.destination_at("main", &url)
+    };
+    let trusted = format!("ssl_ca_certs={}", tls.path("ca.crt"));
+    tokio::join!(
+        accepted_both_ways(broker, with("localhost", &format!("{trusted}&ssl_cert_reqs=required&ssl_min_version=772"))),
+        accepted(broker, with("127.0.0.1", &format!("{trusted}&ssl_check_hostname=false"))),
+        accepted(broker, with("127.0.0.1", "ssl_cert_reqs=none")),
+        refused(broker, with("127.0.0.1", &trusted), "IP address mismatch"),
+        refused(broker, with("localhost", "ssl_check_hostname=false"), "certificate is not trusted"),
+    );
+}
+
+#[tokio::test]
+async fn certificates_of_version_1_and_a_self_signed_one_with_another_name() {
+    let server = Server::start("").await;
+    let (broker, tls) = (&server.broker, &server.tls);
+    let present = async |name: &str| {
+        let file = tls.path(&format!("{name}.pem"));
+        broker.redis::<()>(&["CONFIG", "SET", "tls-cert-file", &file, "tls-key-file", &file]).await;
+    };
+    tls.issue_version_1("old-server", "localhost", Some("ca"));
+    tls.issue_version_1("old-client", "app", Some("ca"));
+    present("old-server").await;
+    accepted_both_ways(broker, server.destination(APP, &tls.setting("ca", Some("old-client")))).await;
+
+    tls.issue_version_1("own", "elsewhere", None);
+    present("own").await;
+    let pinned =
+        |name| server.destination(APP, &tls.setting(name, Some("client")).replace("ca_file", "server_cert_file"));
+    tokio::join!(
+        accepted_both_ways(broker, pinned("own")),
+        refused(broker, pinned("server"), "not the one in `tls.server_cert_file`"),
+        refused(broker, server.destination(APP, &tls.setting("own", Some("client"))), "hostname mismatch"),
+    );
 }

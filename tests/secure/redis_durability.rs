@@ -39,14 +39,14 @@ fn as_user(broker: &Broker, user: &str) -> String {
 #[tokio::test]
 async fn a_silent_replica_holds_the_acknowledgement_and_a_dead_one_does_not() {
     let (primary, replica) = primary_and_replica().await;
-    let mut trial = Trial::new(&primary, primary.destination("main")).await;
+    let mut trial = Trial::new(&primary, primary.destination("main") + "lost_replica_hold = '1s'").await;
     let relay = trial.relay();
     trial.flow().await;
     assert_eq!(replica.read(&trial.topic).await.len(), 20);
 
     kill(replica.stack.pid("redis"), Signal::SIGSTOP).unwrap();
     trial.write(20).await;
-    relay.wait_for_log("only 0 of the 1 Redis replicas").await;
+    relay.wait_for_log("too few Redis replicas").await;
     assert_eq!(trial.db.count("PENDING").await, 20);
     accepted(&primary, primary.destination("main") + "wait_for_replicas = false").await;
 
@@ -63,7 +63,7 @@ async fn min_replicas_holds_events_without_writing_them() {
     let mut trial = Trial::new(&primary, primary.destination("main") + "min_replicas = 1").await;
     trial.write(20).await;
     let relay = trial.relay();
-    relay.wait_for_log("only 0 of the 1 Redis replicas").await;
+    relay.wait_for_log("too few Redis replicas").await;
     assert_eq!((trial.db.count("PENDING").await, calls(&primary, "xadd").await), (20, 0));
     replica.start().await;
     trial.finish(relay).await;
@@ -78,7 +78,7 @@ async fn a_user_who_cannot_see_the_replicas_still_waits_for_them() {
 
     kill(replica.stack.pid("redis"), Signal::SIGSTOP).unwrap();
     trial.write(20).await;
-    relay.wait_for_log("only 0 of the 1 Redis replicas").await;
+    relay.wait_for_log("too few Redis replicas").await;
     assert_eq!(trial.db.count("PENDING").await, 20);
     kill(replica.stack.pid("redis"), Signal::SIGCONT).unwrap();
     trial.finish(relay).await;

@@ -79,7 +79,7 @@ async fn sentinel_planned_failover_and_then_a_crash() {
     assert_in_order(&second.broker.read(&trial.topic).await, &trial.written);
 
     // That moment, made to last: the replica is promoted, and the Sentinels still name the old primary.
-    let complaints = || relay.log().matches("only 0 of the 1 Redis replicas").count();
+    let complaints = || relay.log().matches("too few Redis replicas").count();
     let earlier = complaints();
     eventually("the relay refuses to rest on the old primary alone", async || {
         // Again each time, because the Sentinels undo it.

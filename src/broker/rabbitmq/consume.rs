@@ -4,27 +4,36 @@
 //! setting can be neither read nor changed over AMQP. So the active worker is the one that holds an exclusive queue
 //! next to the real one, which the broker deletes with its connection. That works for any existing queue.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use futures_util::{FutureExt, StreamExt, future::try_join_all};
 use lapin::{
-    Channel, Connection, Consumer, ErrorKind, Queue,
+    Channel, Connection, Consumer, Queue,
     message::Delivery,
     options::{BasicAckOptions, QueueDeclareOptions},
-    protocol::{AMQPErrorKind, AMQPSoftError},
     types::{AMQPValue, FieldTable, ShortString},
 };
+use tokio::time::timeout;
 
-use super::{connect::connect, settings::RabbitMq};
+use super::{
+    connect::{NOT_FOUND, PRECONDITION_FAILED, RESOURCE_LOCKED, Server, unless_refused},
+    prefetch::{self, Rate, Record},
+    settings::RabbitMq,
+};
 use crate::{
     Error, Event, Result,
     broker::{self, Receipt, Received, Standing, Subscription, text},
 };
 
-/// The same for every worker. A quorum queue puts returned messages behind those returned earlier, so order
-/// survives two deaths in a row only if each worker takes all that the last one left.
-const PREFETCH: u16 = 2000;
+/// A new prefetch takes a new consumer. With the same tag a quorum queue counts it as the old one, and so returns
+/// the messages of both in order.
+const CONSUMER_TAG: &str = "outboxd";
+/// How long a check waits for the messages that are on their way, before it leaves the prefetch as it is.
+const FILL_DEADLINE: Duration = Duration::from_millis(250);
 
 /// Decodes a RabbitMQ delivery.
 ///
@@ -79,10 +88,23 @@ pub(crate) struct QueueConsumer {
     /// The exclusive queue to hold before consuming, if order matters.
     lock: Option<ShortString>,
     /// None on standby.
+    window: Option<Window>,
+    /// None on standby, and while the worker has more messages than its new prefetch.
     consumer: Option<Consumer>,
-    /// What `wait` received, for the next fetch.
-    waiting: Option<Result<Delivery>>,
-    unacknowledged: BTreeSet<u64>,
+    /// What has been received, for the next fetch.
+    waiting: VecDeque<Delivery>,
+    failure: Option<Error>,
+    /// The size of each message that has been received and not acknowledged, by its tag.
+    unacknowledged: BTreeMap<u64, usize>,
+}
+
+/// How many messages an active worker takes at once.
+struct Window {
+    prefetch: u16,
+    rate: Rate,
+    record: Option<Record>,
+    /// An ordered worker that may not record its prefetch has the largest, as will its successor.
+    is_fixed: bool,
 }
 
 impl QueueConsumer {
@@ -92,9 +114,11 @@ impl QueueConsumer {
         let lock = subscription.ordered.then(|| short(&format!("{group}.active-worker"))).transpose()?;
         let keys = subscription.topics.iter().map(|key| short(key)).collect::<Result<Vec<_>>>()?;
 
-        let connection = connect(rabbitmq).await?;
+        let (connection, _) = Server::of(rabbitmq)?.connect().await?;
         let channel = connection.create_channel().await.map_err(failed)?;
-        if !try_declare(&connection, &queue, QueueDeclareOptions::default().passive(), AMQPSoftError::NOTFOUND).await? {
+        if try_declare(&connection, &queue, QueueDeclareOptions::default().passive(), NOT_FOUND).await? {
+            refuse_stream(&connection, &queue).await?;
+        } else {
             let mut arguments = FieldTable::default();
             arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
             // RabbitMQ 4 would drop a message after 20 deliveries, and each restart of a worker is one.
@@ -105,30 +129,35 @@ impl QueueConsumer {
             let bound = channel.queue_bind(queue.clone(), exchange.clone(), key, <_>::default(), <_>::default());
             bound.await.map_err(failed)?;
         }
-        channel.basic_qos(PREFETCH, <_>::default()).await.map_err(failed)?;
-        Ok(Self { connection, channel, queue, lock, consumer: None, waiting: None, unacknowledged: BTreeSet::new() })
+        Ok(Self {
+            connection,
+            channel,
+            queue,
+            lock,
+            window: None,
+            consumer: None,
+            waiting: VecDeque::new(),
+            failure: None,
+            unacknowledged: BTreeMap::new(),
+        })
     }
 }
 
 #[async_trait]
 impl broker::Consumer for QueueConsumer {
     async fn fetch(&mut self, max: usize) -> Result<Vec<(Received, Receipt)>> {
-        let mut fetched = Vec::new();
-        while fetched.len() < max {
-            self.wait().now_or_never();
-            let Some(mut delivery) = self.waiting.take().transpose()? else { break };
+        while self.waiting.len() < max && self.failure.is_none() && self.receive().now_or_never().is_some() {}
+        self.failure.take().map_or(Ok(()), Err)?;
+        let deliveries = self.waiting.drain(..max.min(self.waiting.len())).map(|mut delivery| {
             let body = std::mem::take(&mut delivery.data);
-            self.unacknowledged.insert(delivery.delivery_tag);
-            fetched.push((message(&delivery, body), delivery.delivery_tag));
-        }
-        Ok(fetched)
+            (message(&delivery, body), delivery.delivery_tag)
+        });
+        Ok(deliveries.collect())
     }
 
     async fn wait(&mut self) {
-        let Some(consumer) = &mut self.consumer else { return std::future::pending().await };
-        if self.waiting.is_none() {
-            let cancelled = || Err(Error::failed("RabbitMQ cancelled the consumer: was the queue deleted?"));
-            self.waiting = Some(consumer.next().await.map_or_else(cancelled, |next| next.map_err(failed)));
+        if self.waiting.is_empty() && self.failure.is_none() {
+            self.receive().await;
         }
     }
 
@@ -136,9 +165,12 @@ impl broker::Consumer for QueueConsumer {
         for tag in &tags {
             self.unacknowledged.remove(tag);
         }
+        if let Some(window) = &mut self.window {
+            window.rate.count(tags.len());
+        }
         // One frame covers everything before the oldest open message. The rest go singly, so that a slow message
         // does not keep the prefetch window shut.
-        let oldest = self.unacknowledged.first().copied().unwrap_or(u64::MAX);
+        let oldest = self.unacknowledged.keys().next().copied().unwrap_or(u64::MAX);
         let (before, after): (Vec<u64>, Vec<u64>) = tags.into_iter().partition(|&tag| tag < oldest);
         let acks = before.into_iter().max().map(|tag| (tag, true)).into_iter();
         let acks = acks.chain(after.into_iter().map(|tag| (tag, false)));
@@ -148,12 +180,15 @@ impl broker::Consumer for QueueConsumer {
 
     async fn check(&mut self) -> Result<Standing> {
         let queue = self.inspect().await?;
-        if self.consumer.is_none() && self.may_consume(&queue).await? {
-            let consumer = self.channel.basic_consume(self.queue.clone(), "".into(), <_>::default(), <_>::default());
-            self.consumer = Some(consumer.await.map_err(failed)?);
-        }
         let lag = u64::from(queue.message_count()) + self.unacknowledged.len() as u64;
-        Ok(Standing { active: self.consumer.is_some(), lag: Some(lag) })
+        if self.window.is_none() && self.may_consume(&queue).await? {
+            self.window = Some(self.first_window().await.map_err(failed)?);
+        }
+        if queue.message_count() > 0 {
+            self.resize().await.map_err(failed)?;
+        }
+        self.consume().await.map_err(failed)?;
+        Ok(Standing { active: self.window.is_some(), lag: Some(lag) })
     }
 
     async fn close(self: Box<Self>) {
@@ -163,6 +198,93 @@ impl broker::Consumer for QueueConsumer {
 }
 
 impl QueueConsumer {
+    /// Waits for one more message, or for a failure. It may be cancelled.
+    async fn receive(&mut self) {
+        let Some(consumer) = &mut self.consumer else { return std::future::pending().await };
+        match consumer.next().await {
+            Some(Ok(delivery)) => self.keep(delivery),
+            Some(Err(error)) => self.failure = Some(failed(error)),
+            None => self.failure = Some(Error::failed("RabbitMQ cancelled the consumer: was the queue deleted?")),
+        }
+    }
+
+    fn keep(&mut self, delivery: Delivery) {
+        self.unacknowledged.insert(delivery.delivery_tag, delivery.data.len());
+        self.waiting.push_back(delivery);
+    }
+
+    async fn first_window(&self) -> lapin::Result<Window> {
+        let (record, prefetch, is_fixed) = match &self.lock {
+            None => (None, prefetch::SMALLEST, false),
+            Some(_) => match Record::open(&self.connection, &self.queue).await? {
+                Some((record, prefetch)) => (Some(record), prefetch, false),
+                None => {
+                    let queue = self.queue.as_str();
+                    tracing::warn!(
+                        queue,
+                        "this login may not declare QUEUE.prefetch-*, so the prefetch is always 2,000"
+                    );
+                    (None, prefetch::LARGEST, true)
+                }
+            },
+        };
+        Ok(Window { prefetch, rate: Rate::new(prefetch), record, is_fixed })
+    }
+
+    /// Starts to consume, unless the worker is on standby or has more messages than its prefetch.
+    async fn consume(&mut self) -> lapin::Result<()> {
+        let Some(Window { prefetch, record, .. }) = &self.window else { return Ok(()) };
+        if self.consumer.is_some() || self.unacknowledged.len() > usize::from(*prefetch) {
+            return Ok(());
+        }
+        if let Some(record) = record {
+            record.set(&self.channel, *prefetch).await?;
+        }
+        self.channel.basic_qos(*prefetch, <_>::default()).await?;
+        let consumer =
+            self.channel.basic_consume(self.queue.clone(), CONSUMER_TAG.into(), <_>::default(), <_>::default());
+        self.consumer = Some(consumer.await?);
+        Ok(())
+    }
+
+    /// Cancels the consumer if its prefetch no longer fits.
+    async fn resize(&mut self) -> lapin::Result<()> {
+        let Some(window) = self.window.as_mut().filter(|it| !it.is_fixed && self.consumer.is_some()) else {
+            return Ok(());
+        };
+        window.rate.count(0);
+        let current = window.prefetch;
+        while self.failure.is_none() && self.receive().now_or_never().is_some() {}
+        if self.fitting_prefetch().is_none_or(|fitting| fitting == current) {
+            return Ok(());
+        }
+        // A quorum queue takes back a message that is on its way when its consumer is cancelled, which could change
+        // the order. None is on its way once the window is full.
+        let filling = async {
+            while self.failure.is_none() && self.unacknowledged.len() < usize::from(current) {
+                self.receive().await;
+            }
+        };
+        let is_full = timeout(FILL_DEADLINE, filling).await.is_ok() && self.failure.is_none();
+        let Some(fitting) = self.fitting_prefetch().filter(|&fitting| is_full && fitting != current) else {
+            return Ok(());
+        };
+        self.channel.basic_cancel(CONSUMER_TAG.into(), <_>::default()).await?;
+        if let (Some(mut consumer), Some(window)) = (self.consumer.take(), &mut self.window) {
+            window.prefetch = fitting;
+            while let Some(delivery) = consumer.next().await {
+                self.keep(delivery?);
+            }
+        }
+        Ok(())
+    }
+
+    /// It goes by the messages in hand, so there is none without any.
+    fn fitting_prefetch(&self) -> Option<u16> {
+        let typical_size = self.unacknowledged.values().sum::<usize>().checked_div(self.unacknowledged.len())?;
+        Some(self.window.as_ref()?.rate.prefetch(typical_size))
+    }
+
     async fn inspect(&self) -> Result<Queue> {
         let passive = QueueDeclareOptions::default().passive();
         self.channel.queue_declare(self.queue.clone(), passive, <_>::default()).await.map_err(failed)
@@ -172,8 +294,7 @@ impl QueueConsumer {
         let Some(lock) = &self.lock else { return Ok(true) };
         // A dead worker's lock can go a moment before its messages are back, so its consumer must be gone too.
         Ok(queue.consumer_count() == 0
-            && try_declare(&self.connection, lock, QueueDeclareOptions::exclusive(), AMQPSoftError::RESOURCELOCKED)
-                .await?
+            && try_declare(&self.connection, lock, QueueDeclareOptions::exclusive(), RESOURCE_LOCKED).await?
             && self.inspect().await?.consumer_count() == 0)
     }
 }
@@ -183,13 +304,25 @@ async fn try_declare(
     connection: &Connection,
     queue: &ShortString,
     options: QueueDeclareOptions,
-    refusal: AMQPSoftError,
+    refusal: u16,
 ) -> Result<bool> {
     let spare = connection.create_channel().await.map_err(failed)?;
-    let Err(error) = spare.queue_declare(queue.clone(), options, <_>::default()).await else { return Ok(true) };
-    match error.kind() {
-        ErrorKind::ProtocolError(cause) if *cause.kind() == AMQPErrorKind::Soft(refusal) => Ok(false),
-        _ => Err(failed(error)),
+    let declared = spare.queue_declare(queue.clone(), options, <_>::default()).await;
+    Ok(unless_refused(refusal, declared).map_err(failed)?.is_some())
+}
+
+/// A stream does not remember what a consumer has had, so a worker would skip all that came while it was away.
+async fn refuse_stream(connection: &Connection, queue: &ShortString) -> Result<()> {
+    // AMQP does not tell a queue's type, but only a stream lets a consumer ask for an offset.
+    let mut arguments = FieldTable::default();
+    arguments.insert("x-stream-offset".into(), AMQPValue::LongString("next".into()));
+    let spare = connection.create_channel().await.map_err(failed)?;
+    spare.basic_qos(1, <_>::default()).await.map_err(failed)?;
+    let consumer = spare.basic_consume(queue.clone(), "".into(), <_>::default(), arguments).await;
+    match unless_refused(PRECONDITION_FAILED, consumer).map_err(failed)? {
+        None => Ok(()),
+        Some(_) => Err(Error::config(format!("`{queue}` is a RabbitMQ stream, where a worker would skip messages"))
+            .with_remedy("give the worker a quorum queue, which it declares if the name is new")),
     }
 }
 

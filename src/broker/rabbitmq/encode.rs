@@ -6,10 +6,7 @@ use lapin::{
     types::{AMQPValue, FieldTable, ShortString},
 };
 
-use crate::{
-    broker::{Error, Message},
-    wire::Transport,
-};
+use crate::{Error, broker::Message, wire::Transport};
 
 const PERSISTENT: u8 = 2;
 /// Room in the header frame for the properties other than headers.
@@ -25,9 +22,10 @@ pub(super) fn encode(message: &Message, frame_max: usize) -> Result<(ShortString
         size += name.len() + value.len() + PER_HEADER;
         match short(name, "a header's name") {
             Ok(_) if matches!(name, "CC" | "BCC") => {
-                fault = Some(Error::failed(format!(
-                    "RabbitMQ takes a header called {name} for routing keys; rename it and replay the event"
-                )));
+                fault = Some(
+                    Error::failed(format!("RabbitMQ takes a header called {name} for routing keys"))
+                        .with_remedy("rename it and replay the event"),
+                );
             }
             Ok(name) => drop(headers.insert(name, AMQPValue::LongString(value.into()))),
             Err(reason) => fault = Some(reason),
@@ -37,9 +35,8 @@ pub(super) fn encode(message: &Message, frame_max: usize) -> Result<(ShortString
         return Err(reason);
     }
     if frame_max > 0 && size > frame_max {
-        return Err(Error::failed(format!(
-            "its headers do not fit in RabbitMQ's frame of {frame_max} bytes; shrink them and replay it"
-        )));
+        return Err(Error::failed("its headers do not fit in one of RabbitMQ's frames")
+            .with_remedy("shrink them and replay it"));
     }
     let properties = BasicProperties::default()
         .with_delivery_mode(PERSISTENT)
@@ -54,9 +51,7 @@ pub(super) fn encode(message: &Message, frame_max: usize) -> Result<(ShortString
 /// The conversion by `into` panics on a long text.
 pub(super) fn short(text: &str, what: &str) -> Result<ShortString, Error> {
     ShortString::try_new(text).map_err(|_| {
-        Error::failed(format!(
-            "{what} is {} bytes and RabbitMQ allows 255; shorten it and replay the event",
-            text.len()
-        ))
+        Error::failed(format!("{what} is longer than the 255 bytes that RabbitMQ allows"))
+            .with_remedy("shorten it and replay the event")
     })
 }

@@ -39,7 +39,7 @@ pub(crate) async fn durability(settings: &Redis) -> Result<Vec<Finding>> {
     Ok(primaries(settings).await?.iter().flat_map(|primary| judge(primary, settings)).collect())
 }
 
-fn judge(Primary { address, info, appendfsync }: &Primary, settings: &Redis) -> Vec<Finding> {
+fn judge(Primary { address, info, appendfsync, defers_sync }: &Primary, settings: &Redis) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut found = |severity: Severity, problem: &str, fix: &str| {
         findings.push(severity.finding(format!("Redis at {address} {problem}"), fix));
@@ -58,6 +58,11 @@ fn judge(Primary { address, info, appendfsync }: &Primary, settings: &Redis) -> 
             found(Severity::Warning, problem, &set("appendonly yes"));
         }
         (_, None) => found(Severity::Unchecked, "does not show `appendfsync`", "add +config|get to this user's ACL"),
+        (_, Some(policy)) if *defers_sync && policy != "no" => {
+            let effect = if awaits_sync { "events wait until it is done" } else { "a power cut then loses events" };
+            let problem = format!("does not sync while it writes a snapshot, so {effect}");
+            found(Severity::Warning, &problem, &set("no-appendfsync-on-rewrite no"));
+        }
         (_, Some("always")) => {}
         (_, Some("everysec")) if awaits_sync => {}
         _ => found(Severity::Warning, late, &set("appendfsync always")),

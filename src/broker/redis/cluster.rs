@@ -6,22 +6,24 @@
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
-use redis::{Value, aio::MultiplexedConnection, cluster_routing::Slot};
-use tokio::{task::JoinHandle, time::timeout};
+use redis::cluster_routing::Slot;
+use tokio::task::JoinHandle;
 
 use super::{
-    connect::{Address, Server},
-    durability::{Wish, ask},
-    lost,
+    connection::{Connection, lost},
+    durability::DurabilitySettings,
     primary::Primary,
+    server::{Address, Server},
+    settings::Redis,
+    topology::{SlotRange, unserved_slot},
 };
-use crate::{Error, Result, broker::CONNECT_DEADLINE, config};
+use crate::{Error, Result, broker::locked};
 
 pub(super) struct Cluster {
-    settings: config::Redis,
+    settings: Redis,
     /// The node that is asked for the slots. When it fails, the relay connects anew through any other.
-    guide: (Server, MultiplexedConnection),
-    wish: Wish,
+    guide: (Server, Connection),
+    durability: DurabilitySettings,
     map: Mutex<Map>,
 }
 
@@ -39,21 +41,34 @@ struct Shard {
 }
 
 impl Cluster {
-    pub async fn open(settings: &config::Redis, guide: (Server, MultiplexedConnection), slots: Value) -> Result<Self> {
-        let cluster = Self { settings: settings.clone(), guide, wish: Wish::of(settings)?, map: Mutex::default() };
-        let shards = cluster.learn(slots)?;
-        futures_util::future::join_all(shards.into_iter().map(|shard| shard.tend(settings.clone(), cluster.wish)))
-            .await;
+    pub async fn open(settings: &Redis, guide: (Server, Connection), slots: Vec<SlotRange>) -> Result<Self> {
+        let cluster = Self {
+            settings: settings.clone(),
+            guide,
+            durability: DurabilitySettings::of(settings)?,
+            map: Mutex::default(),
+        };
+        let shards = cluster.learn(slots);
+        futures_util::future::join_all(
+            shards.into_iter().map(|shard| shard.tend(settings.clone(), cluster.durability)),
+        )
+        .await;
         Ok(cluster)
     }
 
     pub fn primary_of(&self, stream: &str) -> Result<Arc<Primary>> {
         let shard = locked(&self.map).owners.get(&Slot::for_key(stream)).cloned();
-        shard
-            .ok_or_else(|| {
-                Error::failed("no node of the Redis cluster serves its slot").with_remedy("check the cluster")
-            })?
-            .primary()
+        shard.ok_or_else(unserved_slot)?.primary()
+    }
+
+    /// Keeps a primary's streams waiting until the next check has connected to it again.
+    pub fn note_loss(&self, primary: &Arc<Primary>, error: &Error) {
+        if let Some(shard) = locked(&self.map).shards.get(&primary.server.address) {
+            let mut current = locked(&shard.primary);
+            if current.as_ref().is_ok_and(|current| Arc::ptr_eq(current, primary)) {
+                *current = Err(error.clone());
+            }
+        }
     }
 
     pub fn awaits_periodic_sync(&self) -> bool {
@@ -62,36 +77,32 @@ impl Cluster {
 
     /// Follows failovers and moved slots. It fails only when nothing can go to the cluster.
     pub async fn check(&self) -> Result<()> {
-        let slots = ask(&mut self.guide.1.clone(), &["CLUSTER", "SLOTS"]).await?.map_err(|error| lost(&error))?;
-        let shards = self.learn(slots)?;
+        let (node, connection) = &self.guide;
+        let shards = self.learn(SlotRange::all(connection.run(&["CLUSTER", "SLOTS"]).await.map_err(lost)?, node)?);
         for shard in &shards {
             // In the background, so that a silent node delays nobody.
             let mut upkeep = locked(&shard.upkeep);
             if upkeep.as_ref().is_none_or(JoinHandle::is_finished) {
-                *upkeep = Some(tokio::spawn(shard.clone().tend(self.settings.clone(), self.wish)));
+                *upkeep = Some(tokio::spawn(shard.clone().tend(self.settings.clone(), self.durability)));
             }
         }
         let none = Err(Error::failed("the Redis cluster has no slots assigned").with_remedy("finish creating it"));
         shards.iter().fold(none, |best, shard| best.or(shard.primary().map(drop)))
     }
 
-    /// Takes in a reply to CLUSTER SLOTS, and keeps the connections of the primaries that stay.
-    fn learn(&self, slots: Value) -> Result<Vec<Arc<Shard>>> {
-        let ranges = slots.into_sequence().ok().and_then(|ranges| ranges.into_iter().map(range).collect());
-        let ranges: Vec<_> = ranges.ok_or_else(|| lost(&"CLUSTER SLOTS gave an answer of an unknown shape"))?;
+    /// Takes in the slots, and keeps the connections of the primaries that stay.
+    fn learn(&self, ranges: Vec<SlotRange>) -> Vec<Arc<Shard>> {
         let (mut old, mut new) = (locked(&self.map), Map::default());
-        for (first, last, host, port) in ranges {
-            // A node that names no host is reached as the one that was asked.
-            let address =
-                (host.filter(|host| !host.is_empty()).unwrap_or_else(|| self.guide.0.address.0.clone()), port);
+        for range in ranges {
+            let address = range.primary.clone();
             let shard = new.shards.entry(address.clone()).or_insert_with(|| {
                 let primary = Mutex::new(Err(Error::failed("connecting to its new primary")));
                 old.shards.remove(&address).unwrap_or(Arc::new(Shard { address, primary, upkeep: Mutex::default() }))
             });
-            new.owners.extend((first..=last).filter_map(Slot::new).map(|slot| (slot, shard.clone())));
+            new.owners.extend(range.slots().map(|slot| (slot, shard.clone())));
         }
         *old = new;
-        Ok(old.shards.values().cloned().collect())
+        old.shards.values().cloned().collect()
     }
 }
 
@@ -101,31 +112,16 @@ impl Shard {
     }
 
     /// Checks the connection, or makes a new one with the secrets as they are now.
-    async fn tend(self: Arc<Self>, settings: config::Redis, wish: Wish) {
+    async fn tend(self: Arc<Self>, settings: Redis, durability: DurabilitySettings) {
         let tended = async {
             if let Ok(primary) = self.primary() {
                 return primary.check().await.map(|()| primary);
             }
             let server = Server::of(&settings)?.at(self.address.clone());
-            let opening = async { Primary::open(server.clone(), server.open().await?, wish).await };
-            timeout(CONNECT_DEADLINE, opening).await.map_err(|_| server.unreachable("no answer in time"))?.map(Arc::new)
+            let connection = server.open().await?;
+            Primary::open(server, connection, durability, None).await.map(Arc::new)
         };
         let primary = tended.await;
         *locked(&self.primary) = primary;
     }
-}
-
-/// The first and last slot of a range, and its primary's host and port.
-pub(super) fn range(reply: Value) -> Option<(u16, u16, Option<String>, u16)> {
-    fn next<T: redis::FromRedisValue>(items: &mut impl Iterator<Item = Value>) -> Option<T> {
-        redis::from_redis_value(items.next()?).ok()
-    }
-    let mut range = reply.into_sequence().ok()?.into_iter();
-    let (first, last) = (next(&mut range)?, next(&mut range)?);
-    let mut primary = range.next()?.into_sequence().ok()?.into_iter();
-    Some((first, last, next(&mut primary)?, next(&mut primary)?))
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().expect("nothing panics under this lock")
 }

@@ -1,28 +1,37 @@
 //! What a primary can do to make a write last, and waiting until it has.
 
-use redis::{FromRedisValue, InfoDict, RedisError, aio::MultiplexedConnection};
+use std::time::Duration;
 
-use super::{connect::is_refusal, lost};
-use crate::{Error, Result, config};
+use redis::InfoDict;
+
+use super::{
+    connection::{Connection, lost},
+    settings::Redis,
+};
+use crate::{Error, Result};
 
 /// For WAIT, and again for WAITAOF. Both answer a timeout with a low count, and not with an error.
 const WAIT_MILLIS: &str = "2500";
 
-/// What the settings ask for.
 #[derive(Clone, Copy)]
-pub(super) struct Wish {
+pub(super) struct DurabilitySettings {
     replicas: bool,
     pub min_replicas: usize,
+    pub lost_replica_hold: Duration,
     fsync: bool,
 }
 
-impl Wish {
-    pub fn of(settings: &config::Redis) -> Result<Self> {
+impl DurabilitySettings {
+    pub fn of(settings: &Redis) -> Result<Self> {
         if settings.min_replicas > 0 && !settings.wait_for_replicas {
-            return Err(Error::config("`min_replicas` needs `wait_for_replicas = true`: change one"));
+            return Err(Error::config("`min_replicas` needs `wait_for_replicas = true`").with_remedy("change one"));
         }
-        let min_replicas = settings.min_replicas.into();
-        Ok(Self { replicas: settings.wait_for_replicas, min_replicas, fsync: settings.wait_for_fsync })
+        Ok(Self {
+            replicas: settings.wait_for_replicas,
+            min_replicas: settings.min_replicas.into(),
+            lost_replica_hold: settings.lost_replica_hold,
+            fsync: settings.wait_for_fsync,
+        })
     }
 }
 
@@ -30,125 +39,154 @@ impl Wish {
 #[derive(Clone, Copy)]
 pub(super) struct Abilities {
     pub info: bool,
-    pub wait: bool,
-    waitaof: bool,
-    /// Whether a write is synced as it is made, and not up to a second later.
-    pub syncs_at_once: bool,
+    config: bool,
+    wait: Wait,
+    waitaof: Wait,
 }
 
-/// What is there to wait for now.
+#[derive(Clone, Copy, PartialEq)]
+enum Wait {
+    Offered,
+    Denied,
+    /// The server lacks the command, or the settings do not ask for it.
+    Unused,
+}
+
+/// The copies of a write, besides the one in the primary's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Copies {
     pub replicas: usize,
     pub fsync: bool,
 }
 
+/// What a primary is like at one moment.
+pub(super) struct Survey {
+    /// What there is to wait for.
+    pub available: Copies,
+    /// Whether a write is synced up to a second later, and not as it is made.
+    pub syncs_periodically: bool,
+    /// Whether it has stopped syncing for as long as it writes a snapshot.
+    pub defers_sync: bool,
+    pub info: Option<InfoDict>,
+}
+
 impl Abilities {
-    /// # Errors
-    /// Also when the server has replicas or an append-only file, and the user may not wait for them.
-    pub async fn probe(connection: &mut MultiplexedConnection, wish: Wish) -> Result<Self> {
-        let info = ask::<InfoDict>(connection, &["INFO"]).await?.ok();
+    pub async fn probe(connection: &Connection, settings: DurabilitySettings) -> Result<Self> {
+        let info = connection.ask::<InfoDict>(&["INFO"]).await?.ok();
         let field = |name| info.as_ref().and_then(|info| info.get::<String>(name));
-        if field("redis_mode").is_some_and(|mode| mode == "sentinel") {
+        // The second name is Valkey's.
+        if field("redis_mode").or_else(|| field("server_mode")).is_some_and(|mode| mode == "sentinel") {
             return Err(Error::failed("the Redis URL is a Sentinel's").with_remedy("list it under `sentinels`"));
         }
-        let seen = info.as_ref().map(Copies::in_info).unwrap_or_default();
-        let wait = wish.replicas && offers(connection, &["WAIT", "0", "1"], seen.replicas > 0, "replicas").await?;
+        let wait = Wait::probe(connection, &["WAIT", "0", "1"], settings.replicas).await?;
         // Asking for one local copy is an error without an append-only file, which stands in for INFO.
         let local = if info.is_some() { "0" } else { "1" };
-        let waitaof = wish.fsync && offers(connection, &["WAITAOF", local, "0", "1"], seen.fsync, "fsync").await?;
-        if wish.replicas && !wait {
+        let waitaof = Wait::probe(connection, &["WAITAOF", local, "0", "1"], settings.fsync).await?;
+        if settings.replicas && wait != Wait::Offered {
             tracing::warn!("Redis does not offer WAIT to this user, so events do not wait for any replicas");
         }
-        // Under `appendfsync no` the sync that WAITAOF waits for never comes.
-        let policy: Option<String> = setting(connection, "appendfsync").await?;
-        let (never, syncs_at_once) = (policy.as_deref() == Some("no"), policy.as_deref() == Some("always"));
-        Ok(Self { info: info.is_some(), wait, waitaof: waitaof && !never, syncs_at_once })
+        let config = connection.setting::<String>("appendfsync").await?.is_some();
+        Ok(Self { info: info.is_some(), config, wait, waitaof })
     }
 
-    pub async fn copies(self, connection: &mut MultiplexedConnection) -> Result<Copies> {
-        let refused = |error| lost(&error);
-        let seen = if self.info {
-            Copies::in_info(&ask(connection, &["INFO"]).await?.map_err(refused)?)
-        } else if self.wait {
+    pub fn waits_for_replicas(self) -> bool {
+        self.wait == Wait::Offered
+    }
+
+    /// # Errors
+    /// Also when the server is not a primary, or has copies that the user may not wait for.
+    pub async fn survey(self, connection: &Connection) -> Result<Survey> {
+        let info: Option<InfoDict> =
+            if self.info { Some(connection.run(&["INFO"]).await.map_err(lost)?) } else { None };
+        let says =
+            |name, value: &str| info.as_ref().and_then(|info| info.get::<String>(name)).is_some_and(|it| it == value);
+        if says("role", "slave") {
+            return Err(is_replica());
+        }
+        let replicas = match &info {
+            // One that is still loading its first copy cannot answer, and cannot be promoted.
+            Some(info) => {
+                let replicas = (0..).map_while(|index| info.get::<String>(&format!("slave{index}")));
+                replicas.filter(|replica| replica.contains("state=online")).count()
+            }
             // Asked for more than there can be, WAIT tells how many replicas have answered in time.
-            Copies { replicas: ask(connection, &["WAIT", "1000", "200"]).await?.map_err(refused)?, fsync: true }
-        } else {
-            Copies { replicas: 0, fsync: true }
+            None if self.waits_for_replicas() => connection.run(&["WAIT", "1000", "200"]).await.map_err(lost)?,
+            None => 0,
         };
-        Ok(Copies { replicas: if self.wait { seen.replicas } else { 0 }, fsync: self.waitaof && seen.fsync })
+        let has_file = says("aof_enabled", "1");
+        self.wait.require(replicas > 0, "WAIT", "wait_for_replicas")?;
+        self.waitaof.require(has_file, "WAITAOF", "wait_for_fsync")?;
+
+        let may_sync = self.waitaof == Wait::Offered && (has_file || info.is_none());
+        let policy: Option<String> =
+            if may_sync && self.config { connection.setting("appendfsync").await? } else { None };
+        // Under `appendfsync no` the sync that WAITAOF waits for never comes.
+        let fsync = may_sync && policy.as_deref() != Some("no");
+        let is_saving = says("rdb_bgsave_in_progress", "1") || says("aof_rewrite_in_progress", "1");
+        let defers_sync = fsync
+            && is_saving
+            && self.config
+            && connection.setting::<String>("no-appendfsync-on-rewrite").await?.is_some_and(|it| it == "yes");
+        Ok(Survey {
+            available: Copies { replicas: if self.waits_for_replicas() { replicas } else { 0 }, fsync },
+            syncs_periodically: fsync && policy.as_deref() != Some("always"),
+            defers_sync,
+            info,
+        })
+    }
+}
+
+impl Wait {
+    async fn probe(connection: &Connection, command: &[&str], is_wanted: bool) -> Result<Self> {
+        if !is_wanted {
+            return Ok(Self::Unused);
+        }
+        match connection.ask::<()>(command).await? {
+            Ok(()) => Ok(Self::Offered),
+            Err(error) if error.code() == Some("NOPERM") => Ok(Self::Denied),
+            // It may be promoted later, and its refusal now must not pass for lacking the command.
+            Err(error) if error.to_string().contains("replica instances") => Err(is_replica()),
+            Err(_) => Ok(Self::Unused),
+        }
+    }
+
+    /// It is an error to be denied a wait that is needed.
+    fn require(self, is_needed: bool, command: &str, setting: &str) -> Result<()> {
+        if is_needed && self == Self::Denied {
+            return Err(Error::failed(format!("this Redis user may not run {command}"))
+                .with_remedy(format!("extend its ACL, or set {setting} = false")));
+        }
+        Ok(())
     }
 }
 
 impl Copies {
-    fn in_info(info: &InfoDict) -> Self {
-        // One that is still loading its first copy cannot answer, and cannot be promoted.
-        let replicas = (0..).map_while(|index| info.get::<String>(&format!("slave{index}")));
-        Self {
-            replicas: replicas.filter(|replica| replica.contains("state=online")).count(),
-            fsync: info.get("aof_enabled") == Some(1),
-        }
-    }
-
     /// Waits for these copies of all that this connection has written, and returns those that were made in time.
-    pub async fn wait(self, connection: &mut MultiplexedConnection) -> Result<Self> {
-        let refused = |error| lost(&error);
+    pub async fn wait(self, connection: &Connection) -> Result<Self> {
         let mut made = Self::default();
         if self.replicas > 0 {
-            let wait = ["WAIT", &self.replicas.to_string(), WAIT_MILLIS];
-            made.replicas = ask(connection, &wait).await?.map_err(refused)?;
+            made.replicas = connection.run(&["WAIT", &self.replicas.to_string(), WAIT_MILLIS]).await.map_err(lost)?;
         }
         if self.fsync {
-            let wait = ["WAITAOF", "1", "0", WAIT_MILLIS];
-            let (local, _): (usize, usize) = ask(connection, &wait).await?.map_err(refused)?;
+            let (local, _): (usize, usize) = connection.run(&["WAITAOF", "1", "0", WAIT_MILLIS]).await.map_err(lost)?;
             made.fsync = local > 0;
         }
         Ok(made)
     }
 
     /// What these copies lack of those that are `needed`.
-    pub fn shortfall(self, needed: Self) -> Option<String> {
+    pub fn shortfall(self, needed: Self) -> Option<Error> {
         if self.replicas < needed.replicas {
-            let (have, need) = (self.replicas, needed.replicas);
-            return Some(format!("only {have} of the {need} Redis replicas needed are keeping up; check the replicas"));
+            return Some(Error::failed("too few Redis replicas are keeping up").with_remedy("check the replicas"));
         }
-        let unsynced = "Redis does not sync its append-only file in time; check its disk, or under `appendfsync no` \
-                        set wait_for_fsync = false";
-        (needed.fsync && !self.fsync).then(|| unsynced.to_owned())
+        (needed.fsync && !self.fsync).then(|| {
+            Error::failed("Redis does not sync its append-only file in time").with_remedy(
+                "check its disk and no-appendfsync-on-rewrite, or under `appendfsync no` set wait_for_fsync = false",
+            )
+        })
     }
 }
 
-/// Whether a wait works. It is an error to be denied one that is `needed`.
-async fn offers(connection: &mut MultiplexedConnection, wait: &[&str], needed: bool, what: &str) -> Result<bool> {
-    match ask::<()>(connection, wait).await? {
-        Err(error) if needed && error.code() == Some("NOPERM") => {
-            Err(Error::failed(format!("this Redis user may not run {}", wait[0]))
-                .with_remedy(format!("extend its ACL, or set wait_for_{what} = false")))
-        }
-        // It may be promoted later, and its refusal now must not pass for lacking the command.
-        Err(error) if error.to_string().contains("replica instances") => {
-            Err(Error::failed("the Redis server is a read-only replica").with_remedy("point the URL at the primary"))
-        }
-        reply => Ok(reply.is_ok()),
-    }
-}
-
-/// One of the server's settings. Many hosted servers deny CONFIG.
-pub(super) async fn setting<T: FromRedisValue>(
-    connection: &mut MultiplexedConnection,
-    name: &str,
-) -> Result<Option<T>> {
-    let reply = ask::<Vec<(String, T)>>(connection, &["CONFIG", "GET", name]).await?;
-    Ok(reply.ok().and_then(|mut pairs| pairs.pop()).map(|(_, value)| value))
-}
-
-/// A command's reply, or the server's refusal to run it. Any other error is the connection's.
-pub(super) async fn ask<T: FromRedisValue>(
-    connection: &mut MultiplexedConnection,
-    command: &[&str],
-) -> Result<Result<T, RedisError>> {
-    match redis::cmd(command[0]).arg(&command[1..]).query_async(connection).await {
-        Err(error) if !is_refusal(&error) => Err(lost(&error)),
-        reply => Ok(reply),
-    }
+fn is_replica() -> Error {
+    Error::failed("the Redis server is a read-only replica").with_remedy("point the URL at the primary")
 }

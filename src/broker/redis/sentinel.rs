@@ -6,8 +6,11 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use redis::RedisResult;
 use tokio::time::timeout;
 
-use super::connect::{Address, Server, cause};
-use crate::{Error, Result, broker::CONNECT_DEADLINE, config};
+use super::{
+    server::{Address, Server},
+    settings::Redis,
+};
+use crate::{Error, Result, broker::CONNECT_DEADLINE};
 
 /// What a Sentinel says about one replica.
 type Replica = HashMap<String, String>;
@@ -26,7 +29,7 @@ pub(super) struct Verdict {
 }
 
 impl Sentinels {
-    pub fn read(redis: &config::Redis) -> Result<Self> {
+    pub fn read(redis: &Redis) -> Result<Self> {
         let sentinels = redis.sentinels.iter().map(|url| Server::read(url, "a Sentinel's URL", &redis.tls));
         Ok(Self { primary: Server::of(redis)?, sentinels: sentinels.collect::<Result<_>>()? })
     }
@@ -51,7 +54,7 @@ impl Sentinels {
         for question in ["CKQUORUM", "REPLICAS", "GET-MASTER-ADDR-BY-NAME"] {
             questions.cmd("SENTINEL").arg(question).arg(name);
         }
-        let failed = |error| sentinel.unreachable(&cause(&error));
+        let failed = |error: redis::RedisError| sentinel.unreachable(error);
         let asking = async { questions.ignore_errors().query_async(&mut sentinel.open().await?).await.map_err(failed) };
         let (quorum, replicas, address): (
             RedisResult<String>,

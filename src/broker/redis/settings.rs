@@ -1,17 +1,20 @@
 //! What a configuration says about a Redis destination.
 
-use std::num::NonZeroU64;
+use std::{num::NonZeroU64, time::Duration};
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::{broker::Tls, secret::Secret};
+use crate::{
+    broker::Tls,
+    secret::{Secret, expanded},
+};
 
 /// A Redis server, a primary that Sentinels watch, or a cluster.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Redis {
-    /// A `redis://` or `rediss://` URL. With `sentinels`, its host is the name that they know the primary by.
+    /// A `redis[s]://` or `valkey[s]://` URL. With `sentinels`, its host is the name that they know the primary by.
     pub url: Secret,
     /// The URLs of the Sentinels that watch the primary.
     #[serde(default)]
@@ -25,6 +28,9 @@ pub struct Redis {
     /// Events are held while the primary has fewer replicas than this.
     #[serde(default)]
     pub min_replicas: u8,
+    /// How long events are held after a replica has left, in case it has been made the primary.
+    #[serde(default = "a_minute", deserialize_with = "duration")]
+    pub lost_replica_hold: Duration,
     /// Whether an acknowledgement waits for the append-only file to be synced, where the server can tell.
     #[serde(default = "yes")]
     pub wait_for_fsync: bool,
@@ -43,6 +49,7 @@ impl Redis {
             cluster_nodes: Vec::new(),
             wait_for_replicas: true,
             min_replicas: 0,
+            lost_replica_hold: a_minute(),
             wait_for_fsync: true,
             max_len: None,
             tls: Tls::default(),
@@ -52,6 +59,15 @@ impl Redis {
 
 fn each_expanded<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     Vec::<Secret>::deserialize(deserializer)?.iter().map(|item| item.reveal().map_err(de::Error::custom)).collect()
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let text: String = expanded(deserializer)?;
+    humantime::parse_duration(&text).map_err(|_| de::Error::custom(r#"expected a duration with a unit, such as "60s""#))
+}
+
+fn a_minute() -> Duration {
+    Duration::from_mins(1)
 }
 
 fn yes() -> bool {

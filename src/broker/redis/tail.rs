@@ -1,9 +1,9 @@
 //! Watching a stream without joining a group, so that real consumers lose nothing.
 
 use super::{
-    connect::connect,
     consume::{entry, failed},
     settings::Redis,
+    topology::Primaries,
 };
 use crate::{
     Error, Result,
@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub(crate) async fn tail(redis: &Redis, topic: &str, from_start: bool, mut show: impl Show) -> Result<()> {
-    let mut connection = connect(redis).await?;
+    let mut connection = Primaries::find(redis).await?.connection_for(topic).await?;
     let mut read = async |command: &str, from: &str, to: &str, count: usize| {
         let mut range = redis::cmd(command);
         range.arg(topic).arg(from).arg(to).arg("COUNT").arg(count);
