@@ -48,11 +48,6 @@ const CONTENTION_PAUSE: Duration = Duration::from_millis(100);
 /// Linux has both settings.
 const WATCH_CLIENT: &str = "SET LOCAL client_connection_check_interval = 1000; SET LOCAL tcp_user_timeout = 60000;";
 
-/// Put before a statement, this gives it the role's own `search_path`. It is for SQL that a user wrote, and for
-/// changes that fire a user's triggers. Any function of ours in such a statement must be named with its schema.
-#[cfg(feature = "cli")]
-pub(crate) const ROLE_SEARCH_PATH: &str = "SET LOCAL search_path TO DEFAULT;";
-
 /// A handle on a database. Clones share at most three connections.
 #[derive(Clone)]
 pub struct Database {
@@ -113,9 +108,10 @@ impl Database {
     /// The OID of the table that `name` means on the role's own `search_path`, as it would in `psql`.
     #[cfg(feature = "cli")]
     pub(crate) async fn find_table(&self, name: &str) -> Result<Option<u32>> {
+        // The function and the type are named with their schema, so that nothing else on that path can run.
         let name = literal(name);
         let oid = format!("pg_catalog.to_regclass({name})::pg_catalog.oid");
-        self.json(&format!("{ROLE_SEARCH_PATH} SELECT {oid}")).await
+        self.json(&format!("SET LOCAL search_path TO DEFAULT; SELECT {oid}")).await
     }
 
     async fn attempt<T>(&self, sql: &str, decode: impl Fn(Row) -> Result<T>) -> Result<Vec<T>, Failure> {

@@ -53,3 +53,19 @@ async fn adopt_finds_a_table_on_the_roles_own_path() {
     assert_eq!(db.count("PENDING").await, 1);
     assert!(!decoy_was_called(&db).await);
 }
+
+#[tokio::test]
+async fn adopt_refuses_a_condition_that_would_find_fewer_rows_than_in_psql() {
+    let db = Database::new().await;
+    db.execute(
+        "CREATE EXTENSION citext;
+         CREATE TABLE messages (id serial, event_type text, aggregate_type text, aggregate_id text, payload json, step citext);
+         INSERT INTO messages SELECT n, 'order.placed', 'order', '1', '{}', step
+         FROM unnest('{Open, open, shut}'::text[]) WITH ORDINALITY AS given (step, n)",
+    )
+    .await;
+    let adopt = |condition| db.outboxd(&["adopt", "messages", "--undelivered", condition]);
+    adopt("step = 'open'").output().await.assert_fails(2, &["citext", "lower(step)"]);
+    adopt("lower(step) = 'open'").succeed().await;
+    assert_eq!(db.count("PENDING").await, 2);
+}

@@ -10,7 +10,7 @@ use super::{
     marker::{self, Finding, Marker},
     probe::{Probe, invalid},
     summary,
-    table::{Table, quoted},
+    table::{Column, Table, quoted, words},
     tidy::{self, Tidy},
     times,
 };
@@ -49,6 +49,9 @@ pub(super) async fn plan(
     if let Some(zone) = &options.zone {
         times::check_zone(store.database(), zone).await?;
     }
+    for (flag, condition) in [("--undelivered", &options.undelivered), ("--where", &options.filter)] {
+        condition.iter().try_for_each(|condition| check_case(table, flag, condition))?;
+    }
     let utc = Probe { store, table, zone: "UTC" };
     let stored = match &mut earlier {
         Some(earlier) => stored_mapping(utc, earlier).await?,
@@ -86,6 +89,24 @@ pub(super) async fn plan(
         Err(questions)
     };
     Ok(Plan { lines, changes, samples, tidies, steps })
+}
+
+/// Conditions run with only PostgreSQL's own operators. Those would compare a `citext` column with regard to case,
+/// and so silently leave out rows that the same condition finds in `psql`.
+fn check_case(table: &Table, flag: &str, condition: &str) -> Result<()> {
+    let words = [vec![String::new()], words(condition), vec![String::new()]].concat();
+    let is_bare = |name: &str| {
+        words.windows(3).any(|around| {
+            let is_explicit =
+                matches!(&*around[0], "lower" | "upper" | "concat") || matches!(&*around[2], "text" | "is");
+            around[1] == name && !is_explicit
+        })
+    };
+    match table.columns.iter().find(|column| column.type_name.ends_with(".citext") && is_bare(&column.name)) {
+        Some(Column { sql, .. }) => Err(Error::config(format!("{flag}: {sql} is a citext, but case would count here"))
+            .with_remedy(format!("compare lower({sql}), or {sql}::text"))),
+        None => Ok(()),
+    }
 }
 
 async fn stored_mapping(probe: Probe<'_>, earlier: &mut Adoption) -> Result<Option<Mapping>> {
