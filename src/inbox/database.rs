@@ -27,10 +27,6 @@ pub(super) async fn commit(mut transaction: PgTransaction<'_>) -> sqlx::Result<(
     transaction.commit().await
 }
 
-pub(super) fn silence() -> Error {
-    Error::failed("the database did not answer in time")
-}
-
 /// An error from one of the inbox's own statements, with the fix that applies to a consumer's database.
 pub(super) fn explain(error: sqlx::Error) -> Error {
     let is_denied = sqlstate(&error).as_deref() == Some("42501");

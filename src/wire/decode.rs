@@ -82,6 +82,7 @@ fn scoped(scope: &str, id: &str) -> String {
     format!("{SCOPED}{}:{id}", utf8_percent_encode(scope, SEPARATORS))
 }
 
+#[cfg_attr(not(any(feature = "kafka", feature = "rabbitmq", feature = "redis")), allow(dead_code))]
 pub(crate) fn is_scoped(id: &str) -> bool {
     id.starts_with(SCOPED)
 }

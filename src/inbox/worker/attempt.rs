@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Error, Event, Unavailable,
-    inbox::database::{DEADLINE, call, commit, explain, silence, sqlstate},
+    inbox::database::{DEADLINE, call, commit, explain, sqlstate},
     scrub,
 };
 
@@ -141,6 +141,10 @@ async fn transact(
         }
         Err(_) => Err(Failure::Interrupted(silence().to_string())),
     }
+}
+
+fn silence() -> Error {
+    Error::failed("the database did not answer in time")
 }
 
 fn before_handler(error: sqlx::Error) -> Failure {
