@@ -8,10 +8,14 @@ use serde::{Deserialize, Serialize};
 ///
 /// It prints as one line, and is cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Error {
+#[serde(transparent)]
+pub struct Error(Arc<Fields>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Fields {
     kind: ErrorKind,
-    cause: Arc<str>,
-    remedy: Option<Arc<str>>,
+    cause: String,
+    remedy: Option<String>,
 }
 
 /// Whether trying again can help.
@@ -32,7 +36,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
-        Self { kind, cause: cause.to_string().into(), remedy: None }
+        Self(Arc::new(Fields { kind, cause: cause.to_string(), remedy: None }))
     }
 
     pub(crate) fn config(cause: impl fmt::Display) -> Self {
@@ -43,35 +47,37 @@ impl Error {
         Self::new(ErrorKind::Failed, cause)
     }
 
-    pub(crate) fn with_remedy(self, remedy: impl fmt::Display) -> Self {
-        Self { remedy: Some(remedy.to_string().into()), ..self }
+    pub(crate) fn with_remedy(mut self, remedy: impl fmt::Display) -> Self {
+        Arc::make_mut(&mut self.0).remedy = Some(remedy.to_string());
+        self
     }
 
     /// Says what the error is about, before its cause.
-    pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
-        Self { cause: format!("{subject}: {}", self.cause).into(), ..self }
+    pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
+        Arc::make_mut(&mut self.0).cause.insert_str(0, &format!("{subject}: "));
+        self
     }
 
     /// Whether trying again can help.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// What went wrong.
     pub fn cause(&self) -> &str {
-        &self.cause
+        &self.0.cause
     }
 
     /// What to do about it.
     pub fn remedy(&self) -> Option<&str> {
-        self.remedy.as_deref()
+        self.0.remedy.as_deref()
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.cause)?;
-        self.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
+        f.write_str(&self.0.cause)?;
+        self.0.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
     }
 }
 

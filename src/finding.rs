@@ -2,6 +2,11 @@
 
 use serde::Serialize;
 
+use crate::Error;
+
+/// The fix for an error that has no remedy of its own.
+pub(crate) const NO_REMEDY: &str = "remove that cause, and run this again";
+
 /// Something wrong, and its remedy.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
@@ -28,6 +33,12 @@ pub enum Severity {
 impl Severity {
     pub(crate) fn finding(self, problem: impl Into<String>, fix: impl Into<String>) -> Finding {
         Finding { severity: self, problem: problem.into(), fix: fix.into() }
+    }
+}
+
+impl From<Error> for Finding {
+    fn from(error: Error) -> Self {
+        Severity::Error.finding(error.cause(), error.remedy().unwrap_or(NO_REMEDY))
     }
 }
 

@@ -29,3 +29,19 @@ pub(crate) enum Outcome {
     /// It was not sent, because it has to wait for an earlier event of its aggregate or for its turn.
     NotSent,
 }
+
+impl Outcome {
+    /// Why the delivery did not go, where there is a reason to give.
+    pub fn error(&self) -> Option<&Error> {
+        match self {
+            Self::Acked | Self::NotSent => None,
+            Self::Dropped(error)
+            | Self::Rejected(error)
+            | Self::Suspect(error)
+            | Self::Later(error)
+            | Self::TopicUnavailable(error)
+            | Self::Unavailable(error)
+            | Self::Disconnected(error) => Some(error),
+        }
+    }
+}

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 /// One relay's view. It is stored with each heartbeat, so every field has a default for other releases' sake.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Report {
     /// The host name and process ID.
     pub name: String,
@@ -14,7 +15,7 @@ pub struct Report {
     pub version: String,
     /// A fingerprint of its routes, to tell replicas that disagree.
     pub routes: String,
-    /// How long it keeps finished events, rounded up.
+    /// How long it is set to keep finished events, rounded up. `None` when it goes by what the outbox remembers.
     pub retention_seconds: Option<u64>,
     /// The events that it has read and not yet recorded.
     pub in_flight: usize,
@@ -23,7 +24,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// How long it keeps finished events.
+    /// How long it is set to keep finished events.
     pub fn retention(&self) -> Option<Duration> {
         self.retention_seconds.map(Duration::from_secs)
     }
@@ -32,6 +33,7 @@ impl Report {
 /// How one destination looks from one relay.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct DestinationReport {
     /// `kafka`, `rabbitmq`, `redis` or `handler`.
     pub kind: String,
@@ -39,4 +41,6 @@ pub struct DestinationReport {
     pub down: Option<String>,
     /// Topics that nothing can go to now, each with the reason. Only the first few are listed.
     pub unavailable_topics: BTreeMap<String, String>,
+    /// Those same reasons, each with its cause and its remedy apart.
+    pub errors: Vec<crate::Error>,
 }

@@ -1,6 +1,7 @@
 //! From an event to its destinations and topic.
 
 use std::{
+    collections::BTreeSet,
     fmt::Write,
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
@@ -13,11 +14,16 @@ use crate::{
     wire::{Envelope, Format, Key},
 };
 
+/// What to do about an event that no route matches.
+pub(crate) const UNROUTED_REMEDY: &str = "add one, with `to = []` to drop it";
+
 /// The routes of a configuration, checked and ready to match.
 #[derive(Debug)]
 pub struct Router {
     routes: Vec<Arc<Route>>,
     fingerprint: String,
+    /// All that decides where an event goes and in what form, with the defaults filled in.
+    effect: serde_json::Value,
 }
 
 /// Where the events that match a route go.
@@ -29,14 +35,14 @@ pub struct Route {
     /// Positions in the list of names that the router was built with.
     pub destinations: Vec<usize>,
     /// Who to ask about these events.
-    pub owner: Option<String>,
+    pub owner: Option<Arc<str>>,
     /// Whether an event waits for the earlier ones of its aggregate.
     pub ordered: bool,
     /// How its events are wrapped.
     pub envelope: Arc<Envelope>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize)]
 enum Part {
     Text(String),
     AggregateType,
@@ -73,8 +79,13 @@ impl Router {
                 .map(Arc::new)
                 .map_err(|cause| Error::config(format!("route {number} (events = \"{}\"): {cause}", route.events)))
         };
-        let routes = (1..).zip(routes).map(compile).collect::<Result<_>>()?;
-        Ok(Self { routes, fingerprint: format!("{:016x}", hasher.finish()) })
+        let compiled: Vec<_> = (1..).zip(routes).map(compile).collect::<Result<_>>()?;
+        let effect = |(given, route): (&config::Route, &Arc<Route>)| {
+            let (to, Envelope { format, key, source }) = (BTreeSet::from_iter(&given.to), &*route.envelope);
+            serde_json::json!([given.events, to, route.topic, route.ordered, format, key, source])
+        };
+        let effect = routes.iter().zip(&compiled).map(effect).collect();
+        Ok(Self { routes: compiled, fingerprint: format!("{:016x}", hasher.finish()), effect })
     }
 
     /// The first route that matches.
@@ -87,6 +98,11 @@ impl Router {
         let routes = self.routes.iter().filter(move |route| route.destinations.contains(&destination));
         let fixed = routes.filter(|route| route.topic.iter().all(|part| matches!(part, Part::Text(_))));
         fixed.map(|route| route.topic(&Event::default()))
+    }
+
+    /// The same for routers that send every event to the same place in the same form.
+    pub(crate) fn effect(&self) -> &serde_json::Value {
+        &self.effect
     }
 
     /// The same for routers of one release that route alike.
@@ -119,7 +135,7 @@ impl Route {
             matcher: (route.events != "*").then(|| glob.compile_matcher()),
             topic: parse_topic(route.topic.as_deref().unwrap_or(default_topic))?,
             destinations,
-            owner: route.owner.clone(),
+            owner: route.owner.as_deref().map(Into::into),
             ordered: route.ordered,
             envelope: Arc::new(Envelope { format: route.format, key, source: route.source.clone() }),
         })

@@ -5,11 +5,8 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Admin, Cursor, Filter, nullable, scan::Scan};
-use crate::{
-    Result,
-    db::{json_literal, literal},
-};
+use super::{Admin, Filter};
+use crate::Result;
 
 /// How many matches one statement of a selection returns.
 pub(super) const SELECTION_STEP: usize = 10_000;
@@ -103,9 +100,7 @@ impl Admin {
     /// # Errors
     /// When the database fails.
     pub async fn actions(&self, limit: usize) -> Result<Vec<ActionRecord>> {
-        let sql =
-            "SELECT coalesce(json_agg(a), '[]') FROM (SELECT * FROM outbox.actions ORDER BY id DESC LIMIT $limit) a";
-        self.read(&self.sql(sql, &[("limit", &limit.min(10_000).to_string())])).await
+        self.operations.records(limit.min(10_000)).await
     }
 
     /// Deletes the PROCESSED and DISCARDED events that finished more than `age` ago. Other operations wait for it.
@@ -116,8 +111,7 @@ impl Admin {
         let filter = Filter { until: Some(self.ago(age).await?), ..Filter::default() };
         let mut outcome = Outcome { dry_run: request.dry_run, ..Outcome::default() };
         if request.dry_run {
-            let mut scan = Scan::new(self, &filter, "true");
-            scan.next = Some(Cursor::history());
+            let mut scan = self.operations.finished(&filter);
             while scan.next.is_some() {
                 outcome.matched += scan.step::<bool>(SELECTION_STEP).await?.len() as u64;
                 progress(Progress::Selecting { found: outcome.matched });
@@ -125,40 +119,14 @@ impl Admin {
             return Ok(outcome);
         }
 
-        let (record, mut done) = (self.open_record(Action::Purge, &filter, request).await?, 0);
-        let purged = {
-            let _turn = self.turn.lock().await;
-            let count = |batch| {
-                done += batch;
-                progress(Progress::Changing { done, total: None });
-            };
-            self.store.purge(age, count).await
-        };
-        let recorded = self.add_to_record(record, &done.to_string(), purged.is_ok()).await;
-        purged.and(recorded)?;
+        let record = self.open_record(Action::Purge, &filter, request).await?;
+        let done =
+            self.operations.purge(age, record, |done| progress(Progress::Changing { done, total: None })).await?;
         Ok(Outcome { matched: done, changed: done, record: Some(record), ..outcome })
     }
 
     pub(super) async fn open_record(&self, action: Action, filter: &Filter, request: &Request) -> Result<i64> {
-        let sql = "INSERT INTO outbox.actions (action, actor, note, filter) VALUES ($action, $actor, $note, $filter)
-                   RETURNING id";
-        let values: [(&str, &str); _] = [
-            ("action", &literal(&action.to_string())),
-            ("actor", &literal(&request.actor)),
-            ("note", &nullable(request.note.as_deref())),
-            ("filter", &json_literal(&serde_json::json!(filter))),
-        ];
-        self.call(&self.sql(sql, &values)).await
-    }
-
-    /// Evaluates `changed`, SQL that may itself make the changes, and adds it to the record in the same transaction.
-    /// Returns the new total.
-    pub(super) async fn add_to_record(&self, record: i64, changed: &str, last: bool) -> Result<u64> {
-        let sql = "UPDATE outbox.actions SET changed = changed + (SELECT $changed),
-                       finished_at = CASE WHEN $last THEN clock_timestamp() END
-                   WHERE id = $record RETURNING changed";
-        let (last, record) = (last.to_string(), record.to_string());
-        self.call(&self.sql(sql, &[("changed", changed), ("last", &last), ("record", &record)])).await
+        self.operations.open_record(&action.to_string(), filter, &request.actor, request.note.as_deref()).await
     }
 }
 

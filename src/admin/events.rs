@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Admin, Count, Cursor, EXACT_UP_TO, EventStatus, Filter, scan::Scan};
+use super::{Admin, Count, Cursor, EXACT_UP_TO, EventStatus, Filter};
 use crate::Result;
 
-const SUMMARY: &str = include_str!("sql/summary.sql");
 const MAX_PAGE: usize = 1000;
 const MAX_USES: usize = 20;
 /// After this long a search hands back what it has, with a cursor.
@@ -128,17 +127,15 @@ impl Admin {
     /// When the filter is not valid or the database fails.
     pub async fn list(&self, filter: &Filter, after: Option<Cursor>, limit: usize) -> Result<Page> {
         filter.check()?;
-        let summary = |table: &str| {
-            let rows = format!("(SELECT * FROM outbox.{table} WHERE id = found.id OFFSET 0)");
-            self.sql(&format!("SELECT {SUMMARY} FROM {rows} e WHERE e.seq = found.seq"), &[])
-        };
-        let mut scan = Scan::new(self, filter, &summary("events_history"));
-        scan.undelivered_item = summary("events_pending");
+        let mut scan = self.operations.summaries(filter);
         scan.next = after.or(scan.next);
 
         let (limit, started, mut events) = (limit.clamp(1, MAX_PAGE), Instant::now(), Vec::new());
         while scan.next.is_some() && events.len() < limit && started.elapsed() < SEARCH_TIME {
             events.extend(scan.step::<EventSummary>(limit - events.len()).await?);
+        }
+        if events.is_empty() && scan.next.is_none() {
+            self.check_destination(filter).await?;
         }
         Ok(Page { events, next: scan.next })
     }
@@ -148,13 +145,6 @@ impl Admin {
     /// # Errors
     /// When the database fails.
     pub async fn show(&self, id: Uuid, with_content: bool) -> Result<Vec<EventDetail>> {
-        let values: [(&str, &str); _] = [
-            ("summary", SUMMARY),
-            ("id", &format!("'{id}'")),
-            ("content", &with_content.to_string()),
-            ("exact", &EXACT_UP_TO.to_string()),
-            ("uses", &MAX_USES.to_string()),
-        ];
-        self.read(&self.sql(include_str!("sql/show.sql"), &values)).await
+        self.operations.show(id, with_content, EXACT_UP_TO, MAX_USES).await
     }
 }

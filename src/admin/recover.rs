@@ -5,31 +5,18 @@
 
 use std::collections::BTreeSet;
 
-use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{
-    Action, Admin, EventStatus, Filter, Outcome, Progress, Request, actions::SELECTION_STEP, array, nullable,
-    scan::Scan,
+use super::{Action, Admin, EventStatus, Filter, Outcome, Progress, Request, actions::SELECTION_STEP};
+use crate::{
+    Error, Result,
+    store::operating::{Change, Scan, Target},
 };
-use crate::{Error, Result, db::literal};
 
-/// A batch holds up the relays' slow path, so it is short.
+/// A batch holds up the relays' parked events, so it is short.
 const BATCH_ROWS: usize = 2000;
 const BATCH_BYTES: i64 = 32 << 20;
 const EXAMPLES: usize = 10;
-const UNDELIVERED_TARGET: &str = "json_build_array(found.seq, found.id, found.seq, found.size, false)";
-
-/// A selected event. The database gives the fields in this order.
-#[derive(Debug, Deserialize)]
-struct Target {
-    /// The sequence number under which the event was first written.
-    place: i64,
-    id: Uuid,
-    seq: i64,
-    size: i32,
-    finished: bool,
-}
 
 impl Admin {
     /// Gives failed events a fresh start in their old place in line, and sends finished ones again, with the same
@@ -41,13 +28,7 @@ impl Admin {
         check_selective(filter, Action::Replay)?;
         let status = filter.status.or(filter.ids.is_none().then_some(EventStatus::Dead));
         let filter = &Filter { status, ..filter.clone() };
-
-        let mut scan = Scan::new(self, filter, &self.sql(include_str!("sql/resendable.sql"), &[]));
-        scan.undelivered_item = UNDELIVERED_TARGET.to_owned();
-        let failed = filter.has_delivery(self.store.schema(), "d.attempts > 0");
-        // An event that was set to DEAD by hand has no failed delivery.
-        scan.undelivered_if = format!("(e.status = 'DEAD' AND {} OR {failed})", filter.destination.is_none());
-        self.apply(Action::Replay, scan, filter, request, progress).await
+        self.apply(Action::Replay, self.operations.replayable(filter), filter, request, progress).await
     }
 
     /// Gives up on PENDING and DEAD events, delayed ones included, which lets the events behind them go.
@@ -60,9 +41,7 @@ impl Admin {
             let fix = "only PENDING and DEAD events can be discarded; `outboxd purge` deletes finished ones";
             return Err(Error::config(fix));
         }
-        let mut scan = Scan::new(self, filter, UNDELIVERED_TARGET);
-        scan.finished_item = None;
-        self.apply(Action::Discard, scan, filter, request, progress).await
+        self.apply(Action::Discard, self.operations.discardable(filter), filter, request, progress).await
     }
 
     async fn apply(
@@ -74,6 +53,9 @@ impl Admin {
         mut progress: impl FnMut(Progress),
     ) -> Result<Outcome> {
         let mut targets = self.select(scan, &mut progress).await?;
+        if targets.is_empty() {
+            self.check_destination(filter).await?;
+        }
         let mut outcome = preview(&targets, filter, request.dry_run);
         if request.dry_run || targets.is_empty() {
             return Ok(outcome);
@@ -90,11 +72,12 @@ impl Admin {
         while !rest.is_empty() {
             let batch;
             (batch, rest) = rest.split_at(batch_len(rest));
-            let change = self.change(action, batch, filter, &why);
-            outcome.changed = self.add_to_record(record, &change, rest.is_empty()).await.map_err(|error| {
-                Error::failed(format!("{error}"))
-                    .with_remedy(format!("the {action} stopped, and `outboxd actions` shows how far it got"))
-            })?;
+            let change = if action == Action::Discard { Change::Discard(&why) } else { Change::Replay };
+            outcome.changed =
+                self.operations.change(change, batch, filter, record, rest.is_empty()).await.map_err(|error| {
+                    Error::failed(format!("{error}"))
+                        .with_remedy(format!("the {action} stopped, and `outboxd actions` shows how far it got"))
+                })?;
             progress(Progress::Changing { done: outcome.matched - rest.len() as u64, total: Some(outcome.matched) });
         }
         Ok(Outcome { record: Some(record), ..outcome })
@@ -114,37 +97,9 @@ impl Admin {
             progress(Progress::Selecting { found: targets.len() as u64 });
         }
         // An event that finished during the scan was met twice. It counts as undelivered, and so is not resent.
-        targets.sort_unstable_by_key(|target| (target.place, target.finished));
-        targets.dedup_by_key(|target| target.place);
+        targets.sort_unstable_by_key(|target| (target.first_seq, target.is_finished));
+        targets.dedup_by_key(|target| target.first_seq);
         Ok(targets)
-    }
-
-    /// SQL that changes one batch and counts the events changed.
-    fn change(&self, action: Action, batch: &[Target], filter: &Filter, why: &str) -> String {
-        let (schema, destination) = (self.store.schema(), nullable(filter.destination.as_deref()));
-        let ids = |targets: &[Target]| array(targets.iter().map(|target| target.id));
-        if batch[0].finished {
-            // `resend` goes by the sequence numbers it is given, so an event that was resent before ends a call.
-            let calls: Vec<_> = batch
-                .chunk_by(|earlier, later| earlier.seq < later.seq)
-                .map(|run| format!("({}, {})", ids(run), array(run.iter().map(|target| target.seq))))
-                .collect();
-            return format!(
-                r#"sum(cardinality("{schema}".resend(ids::uuid[], seqs::bigint[], {destination})))
-                   FROM (VALUES {}) runs (ids, seqs)"#,
-                calls.join(", ")
-            );
-        }
-        // Only those that still match: one that was DEAD may be on its way again.
-        let ids = format!(
-            r#"ARRAY(SELECT id FROM (SELECT * FROM "{schema}".events_pending WHERE id = ANY ({}) OFFSET 0) e WHERE {})"#,
-            ids(batch),
-            filter.on_undelivered(schema)
-        );
-        match action {
-            Action::Discard => format!(r#"cardinality("{schema}".discard({ids}, {destination}, {}))"#, literal(why)),
-            _ => format!(r#"cardinality("{schema}".revive({ids}, {destination}))"#),
-        }
     }
 }
 
@@ -163,7 +118,7 @@ fn preview(targets: &[Target], filter: &Filter, dry_run: bool) -> Outcome {
     Outcome {
         dry_run,
         matched: targets.len() as u64,
-        resends: targets.iter().filter(|target| target.finished).count() as u64,
+        resends: targets.iter().filter(|target| target.is_finished).count() as u64,
         examples: targets.iter().take(EXAMPLES).map(|target| target.id).collect(),
         unmatched: unmatched.into_iter().collect(),
         ..Outcome::default()
@@ -174,7 +129,7 @@ fn preview(targets: &[Target], filter: &Filter, dry_run: bool) -> Outcome {
 fn batch_len(targets: &[Target]) -> usize {
     let mut bytes = 0;
     let fits = |target: &&Target| {
-        let fits = bytes < BATCH_BYTES && target.finished == targets[0].finished;
+        let fits = bytes < BATCH_BYTES && target.is_finished == targets[0].is_finished;
         bytes += i64::from(target.size);
         fits
     };

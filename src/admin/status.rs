@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Admin, Count, EXACT_UP_TO};
-use crate::{Result, report::Report, store::LANE_COUNT};
+use crate::{Error, Result, report::Report, store::LANE_COUNT};
 
 const MAX_FAILURES: usize = 50;
 
@@ -65,6 +65,8 @@ pub struct RelayStatus {
     pub seen_at: String,
     /// How many lanes it owns.
     pub lanes: usize,
+    /// Why it takes no lanes, if it would send events elsewhere than the relays that have them.
+    pub standby: Option<String>,
     /// What it said about itself then.
     pub report: Report,
 }
@@ -84,6 +86,9 @@ pub struct DestinationStatus {
     pub problems: BTreeSet<String>,
     /// Topics that nothing can go to now, each with the reason.
     pub unavailable_topics: BTreeMap<String, String>,
+    /// The problems and the topics' reasons, each with its cause and its remedy apart.
+    #[serde(skip)]
+    pub errors: Vec<Error>,
 }
 
 /// Deliveries that failed in the same way.
@@ -97,6 +102,8 @@ pub struct Failure {
     pub owner: Option<String>,
     /// The cause and the remedy.
     pub reason: String,
+    /// The last part of the reason, which says what to do.
+    pub remedy: Option<String>,
     /// Whether they have run out of attempts.
     pub dead: bool,
     /// How many.
@@ -117,14 +124,16 @@ impl Admin {
             status: Status,
             awaited: Vec<String>,
         }
-        let (exact, groups) = (EXACT_UP_TO.to_string(), MAX_FAILURES.to_string());
-        let sql = self.sql(include_str!("sql/status.sql"), &[("exact", &exact), ("groups", &groups)]);
-        let Answer { mut status, awaited } = self.read(&sql).await?;
+        let Answer { mut status, awaited } = self.operations.status(EXACT_UP_TO, MAX_FAILURES).await?;
+        for failure in status.failures.iter_mut().filter(|failure| failure.destination.is_none()) {
+            failure.remedy = Some(crate::routing::UNROUTED_REMEDY.into());
+        }
 
         let live: Vec<_> = status.relays.iter().filter(|relay| relay.live).collect();
         status.in_flight = live.iter().map(|relay| relay.report.in_flight).sum();
         status.unowned_lanes = LANE_COUNT.saturating_sub(live.iter().map(|relay| relay.lanes).sum());
-        status.destinations = destinations(&live, &awaited);
+        let at_work: Vec<_> = live.into_iter().filter(|relay| relay.standby.is_none()).collect();
+        status.destinations = destinations(&at_work, &awaited);
         status.more_failures = status.failures.len() > MAX_FAILURES;
         status.failures.truncate(MAX_FAILURES);
         Ok(status)
@@ -140,14 +149,20 @@ fn destinations(live: &[&RelayStatus], awaited: &[String]) -> Vec<DestinationSta
         destination.relays_up += usize::from(report.down.is_none());
         destination.problems.extend(report.down.clone());
         destination.unavailable_topics.extend(report.unavailable_topics.clone());
+        let news: Vec<_> = report.errors.iter().filter(|error| !destination.errors.contains(error)).cloned().collect();
+        destination.errors.extend(news);
     }
     for name in awaited {
         all.entry(name).or_insert_with(|| {
-            let problem = format!(
-                "events wait for `{name}` and no live relay has that destination: start one that does, \
-                 or give them up with `outboxd discard --destination {name}`"
-            );
-            DestinationStatus { problems: [problem].into(), ..DestinationStatus::default() }
+            let error = Error::failed(format!("events wait for `{name}` and no live relay has that destination"))
+                .with_remedy(format!(
+                    "start one that does, or give them up with `outboxd discard --destination {name}`"
+                ));
+            DestinationStatus {
+                problems: [error.to_string()].into(),
+                errors: vec![error],
+                ..DestinationStatus::default()
+            }
         });
     }
     all.into_iter().map(|(name, destination)| DestinationStatus { name: name.clone(), ..destination }).collect()

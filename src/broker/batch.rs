@@ -12,8 +12,8 @@ use crate::{Event, outcome::Outcome, wire::Envelope};
 /// What the relay knows a message by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Ticket {
-    pub job: usize,
-    pub delivery: usize,
+    pub destination: usize,
+    pub slot: usize,
 }
 
 pub(crate) struct Message {

@@ -85,6 +85,15 @@ impl Destination {
         })
     }
 
+    /// Where its events end up, in a form that holds no login and is the same however the settings are spelled.
+    pub(crate) fn address(&self) -> Result<String> {
+        match self {
+            Self::Kafka(settings) => Ok(settings.address()),
+            Self::RabbitMq(settings) => settings.address(),
+            Self::Redis(settings) => settings.address(),
+        }
+    }
+
     /// The `kind` that names this destination's broker in a configuration file.
     pub fn kind(&self) -> &'static str {
         match self {

@@ -8,8 +8,8 @@ use super::output::{self, inert};
 use crate::{
     Error, Result,
     config::Config,
-    db::grants::Grant,
     doctor::{Check, Options, Severity, examine},
+    store::Grant,
 };
 
 #[derive(clap::Args)]

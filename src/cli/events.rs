@@ -10,7 +10,6 @@ use crate::{
     Error, Result,
     admin::{Admin, Delivery, DeliveryState, EventDetail, EventStatus, EventSummary, Filter},
     config::Config,
-    store::Store,
 };
 
 #[derive(clap::Args)]
@@ -127,7 +126,7 @@ impl Filters {
 }
 
 pub(super) async fn run(args: Args, config: Config) -> Result<()> {
-    let admin = Admin::new(Store::new(&config.database)?);
+    let admin = Admin::new(config.database.store()?);
     match args.command {
         Command::List { limit, filters } => {
             list(&admin, &filters.resolve(Vec::new(), &admin).await?, limit as usize, args.json).await

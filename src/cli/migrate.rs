@@ -4,9 +4,9 @@ use super::output;
 use crate::{
     Result,
     config::Config,
-    db::{Database, grants::Grant},
+    db::Database,
     inbox,
-    store::Store,
+    store::{Grant, Store},
 };
 
 #[derive(clap::Args)]

@@ -10,7 +10,6 @@ use crate::{
     Error, Result,
     admin::{ActionRecord, Admin, Outcome, Progress, Request},
     config::Config,
-    store::Store,
 };
 
 /// 800 MB of memory at most.
@@ -56,7 +55,7 @@ pub(super) struct ActionsArgs {
 }
 
 pub(super) async fn replay(Args { ids, change, filters }: Args, config: Config) -> Result<()> {
-    let admin = Admin::new(Store::new(&config.database)?).with_max_events(MAX_EVENTS);
+    let admin = Admin::new(config.database.store()?).with_max_events(MAX_EVENTS);
     let outcome = admin.replay(&filters.resolve(ids, &admin).await?, &change.request(), progress()).await?;
     let detail = format!(": {} failed, {} already finished", outcome.matched - outcome.resends, outcome.resends);
     change.report(&outcome, ["replay", "Replayed"], if outcome.resends > 0 { &detail } else { "" })?;
@@ -64,14 +63,14 @@ pub(super) async fn replay(Args { ids, change, filters }: Args, config: Config) 
 }
 
 pub(super) async fn discard(Args { ids, change, filters }: Args, config: Config) -> Result<()> {
-    let admin = Admin::new(Store::new(&config.database)?).with_max_events(MAX_EVENTS);
+    let admin = Admin::new(config.database.store()?).with_max_events(MAX_EVENTS);
     let outcome = admin.discard(&filters.resolve(ids, &admin).await?, &change.request(), progress()).await?;
     change.report(&outcome, ["discard", "Discarded"], "")?;
     all_matched(&outcome, "unknown, outside the filters, or already finished")
 }
 
 pub(super) async fn actions(args: ActionsArgs, config: Config) -> Result<()> {
-    let records = Admin::new(Store::new(&config.database)?).actions(args.limit.into()).await?;
+    let records = Admin::new(config.database.store()?).actions(args.limit.into()).await?;
     if args.json {
         return output::json(&records);
     }

@@ -7,7 +7,6 @@ use crate::{
     Result,
     admin::{Admin, DestinationStatus, Failure, RelayStatus, Status},
     config::Config,
-    store::Store,
 };
 
 #[derive(clap::Args)]
@@ -18,7 +17,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, config: Config) -> Result<()> {
-    let status = Admin::new(Store::new(&config.database)?).status().await?;
+    let status = Admin::new(config.database.store()?).status().await?;
     if args.json {
         return output::json(&status);
     }
@@ -62,6 +61,7 @@ fn figures(status: &Status) -> Vec<Vec<String>> {
 fn relay(relay: &RelayStatus) -> Vec<String> {
     let report = &relay.report;
     let (state, in_flight) = match relay.live {
+        true if relay.standby.is_some() => ("standby".to_owned(), "-".to_owned()),
         true => ("live".to_owned(), report.in_flight.to_string()),
         false => (format!("silent since {}", relay.seen_at), "-".to_owned()),
     };
@@ -96,6 +96,11 @@ fn warnings(status: &Status) -> Vec<String> {
         warnings.push("no relay is running: start one with `outboxd run`".to_owned());
     } else if status.unowned_lanes > 0 {
         warnings.push(format!("{} lanes have no relay at the moment, and their events wait", status.unowned_lanes));
+    }
+    for relay in status.relays.iter().filter(|relay| relay.live) {
+        warnings.extend(
+            relay.standby.iter().map(|reason| format!("{} takes no lanes, because {reason}", relay.report.name)),
+        );
     }
     for DestinationStatus { name, problems, unavailable_topics, .. } in &status.destinations {
         warnings.extend(problems.iter().map(|problem| format!("{name}: {problem}")));

@@ -10,6 +10,7 @@ use crate::{
     Error, Result,
     db::Schema,
     secret::{expanded, read_text},
+    store::Store,
     wire::{Format, Key},
 };
 pub use crate::{
@@ -91,16 +92,14 @@ pub struct Retry {
 }
 
 /// How long the history is kept.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Retention {
-    /// How long PROCESSED and DISCARDED events stay. Zero deletes an event when it is acknowledged.
-    #[serde(deserialize_with = "duration")]
-    pub processed: Duration,
-    /// Whether a file has a `[retention]` table. Without one, `outboxd purge` does not trust the default.
-    #[serde(skip, default = "yes")]
-    pub is_stated: bool,
+    /// How long PROCESSED and DISCARDED events stay. Zero deletes an event when it is acknowledged. With `None` it is
+    /// what a relay last stated for this outbox, or else 30 days.
+    #[serde(deserialize_with = "stated_duration")]
+    pub processed: Option<Duration>,
 }
 
 /// Who may use the operator page and its API, which `outboxd run --listen` serves.
@@ -148,6 +147,13 @@ impl Route {
     }
 }
 
+impl Database {
+    /// The outbox that these settings name.
+    pub(crate) fn store(&self) -> Result<Store> {
+        Store::new(&self.url, &self.schema)
+    }
+}
+
 impl Default for Database {
     fn default() -> Self {
         Self { url: "${DATABASE_URL}".into(), schema: Schema::default() }
@@ -161,12 +167,6 @@ impl Default for Retry {
     }
 }
 
-impl Default for Retention {
-    fn default() -> Self {
-        Self { processed: Duration::from_hours(30 * 24), is_stated: false }
-    }
-}
-
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     // Far beyond any use, and well inside what PostgreSQL can add to a timestamp.
     const LONGEST: Duration = Duration::from_hours(1000 * 366 * 24);
@@ -174,6 +174,10 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
     humantime::parse_duration(&text).ok().filter(|duration| *duration <= LONGEST).ok_or_else(|| {
         de::Error::custom(r#"expected a duration with a unit, such as "2s", "30d" or "30 days", of at most 1000 years"#)
     })
+}
+
+fn stated_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
 }
 
 fn every_event() -> String {

@@ -14,7 +14,6 @@ mod bridge;
 mod connect;
 mod connection;
 mod errors;
-pub mod grants;
 pub mod migrate;
 mod pool;
 mod schema;

@@ -1,8 +1,8 @@
 //! Finds what is wrong with a deployment, and says how to fix it. It publishes nothing and changes nothing.
 
+mod grants;
 mod relays;
 mod routes;
-mod schema;
 mod server;
 
 use std::time::Duration;
@@ -12,8 +12,16 @@ use serde::Serialize;
 
 pub use crate::finding::{Finding, Severity};
 use crate::{
-    Error, Result, admin::Admin, broker, config::Config, db::grants::Grant, finding::listed, routing::Router,
-    store::Store,
+    Result,
+    admin::Admin,
+    broker,
+    config::Config,
+    finding::listed,
+    routing::Router,
+    store::{
+        Grant, Store,
+        operating::{EventKind, Operations},
+    },
 };
 
 /// What to look at, besides the configuration.
@@ -40,12 +48,12 @@ pub struct Check {
 /// When the configuration is not valid.
 pub async fn examine(config: &Config, options: &Options) -> Result<Vec<Check>> {
     for (name, destination) in &config.destinations {
-        broker::validate(destination).map_err(|error| Error::config(format!("destination `{name}`: {error}")))?;
+        broker::validate(destination).map_err(|error| error.about(format!("destination `{name}`")))?;
     }
     let names: Vec<_> = config.destinations.keys().cloned().collect();
     let is_bare = names.is_empty() && config.routes.is_empty();
     let router = if is_bare { None } else { Some(Router::new(&config.routes, &names)?) };
-    let store = Store::new(&config.database)?;
+    let store = config.database.store()?;
 
     let mut checks = vec![Check::new("configuration", Ok(routes::configuration(config, is_bare)))];
     let kinds = database(&store, router.as_ref(), options, &mut checks).await;
@@ -65,7 +73,7 @@ async fn database(
     router: Option<&Router>,
     options: &Options,
     checks: &mut Vec<Check>,
-) -> Vec<routes::Kind> {
+) -> Vec<EventKind> {
     let skipped = |what: &str| {
         let finding = Severity::Unchecked.finding(format!("{what} were not looked at"), "fix the error above first");
         Check::new("the rest of the outbox", Ok(vec![finding]))
@@ -78,37 +86,33 @@ async fn database(
         return Vec::new();
     }
     checks.push(Check::new("transactions", server::transactions(store, options.long_transaction).await));
-    checks.push(Check::new("grants", schema::grants(store, &options.roles).await));
+    checks.push(Check::new("grants", grants::check(store, &options.roles).await));
     if let Err(error) = store.migrations().check(store.database()).await {
         checks.extend([Check::new("schema", Err(error)), skipped("the indexes, relays, events and their topics")]);
         return Vec::new();
     }
-    checks.push(Check::new("schema", schema::integrity(store).await));
-    checks.push(Check::new("indexes", schema::indexes(store).await));
+    let operations = Operations::new(store.clone());
+    checks.push(Check::new("schema", operations.check_integrity().await));
+    checks.push(Check::new("indexes", operations.check_indexes().await));
 
     let status = Admin::new(store.clone()).status().await;
     checks.push(Check::new("relays", status.clone().map(|status| relays::replicas(&status, router))));
-    let deliveries = async { Ok([relays::deliveries(&status?), relays::let_go(store).await?].concat()) };
+    let deliveries = async {
+        Ok([relays::deliveries(&status?), operations.check_row_locks().await?, relays::let_go(&operations).await?]
+            .concat())
+    };
     checks.push(Check::new("deliveries", deliveries.await));
 
     let Some(router) = router else { return Vec::new() };
-    let kinds = routes::recent_kinds(store).await;
+    let kinds = operations.recent_kinds(routes::MAX_KINDS).await;
     checks.push(Check::new("routes", kinds.clone().map(|kinds| routes::coverage(router, &kinds))));
     kinds.unwrap_or_default()
 }
 
 impl Check {
     fn new(name: &str, outcome: Result<Vec<Finding>>) -> Self {
-        let mut findings = outcome.unwrap_or_else(|error| vec![Severity::Error.explained("", &error.to_string())]);
+        let mut findings = outcome.unwrap_or_else(|error| vec![error.into()]);
         findings.sort_by_key(|finding| finding.severity);
         Self { name: name.to_owned(), findings }
-    }
-}
-
-impl Severity {
-    /// From one of this crate's errors or reasons, which give a remedy after the cause.
-    fn explained(self, context: &str, reason: &str) -> Finding {
-        let (cause, fix) = reason.rsplit_once("; ").unwrap_or((reason, "remove that cause, and run this again"));
-        self.finding(format!("{context}{cause}"), fix)
     }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use super::{Finding, Severity, listed};
 use crate::{
-    Result,
+    Error, Result,
     admin::{Failure, Status},
+    finding::NO_REMEDY,
     report::Report,
     routing::Router,
-    store::Store,
+    store::operating::Operations,
 };
 
 pub(super) fn replicas(status: &Status, router: Option<&Router>) -> Vec<Finding> {
@@ -25,16 +26,18 @@ pub(super) fn replicas(status: &Status, router: Option<&Router>) -> Vec<Finding>
     if let Some(sides) = disagreement(&releases) {
         findings.push(Severity::Warning.finding(format!("replicas run different releases: {sides}"), finish));
     }
-    // Fingerprints compare only within one release.
-    for same_release in releases.values() {
-        if let Some(sides) = disagreement(&grouped(same_release, |report| report.routes.clone())) {
-            let problem = format!("replicas run different routes, so where an event goes is chance: {sides}");
-            findings.push(Severity::Error.finding(problem, finish));
-        }
+    for (relay, reason) in
+        status.relays.iter().filter(|relay| relay.live).filter_map(|relay| Some((relay, relay.standby.as_ref()?)))
+    {
+        let problem = format!("the relay {} is on standby and takes no lanes, because {reason}", relay.report.name);
+        let fix =
+            "stop it if it was started by mistake, or it takes over when the others stop; in a rollout, finish that";
+        findings.push(Severity::Error.finding(problem, fix));
     }
-    let retention = |report: &Report| report.retention().map(|age| humantime::format_duration(age).to_string());
-    if let Some(sides) = disagreement(&grouped(&live, |report| retention(report).unwrap_or_default())) {
-        let problem = format!("replicas keep the history for different times, and any of them may purge: {sides}");
+    let stating: Vec<_> = live.iter().copied().filter(|report| report.retention().is_some()).collect();
+    let retention = |report: &Report| humantime::format_duration(report.retention().unwrap_or_default()).to_string();
+    if let Some(sides) = disagreement(&grouped(&stating, retention)) {
+        let problem = format!("replicas keep the history for different times, and the last to start decides: {sides}");
         findings.push(Severity::Warning.finding(problem, finish));
     }
     if let Some((router, peers)) = router.zip(releases.get(env!("CARGO_PKG_VERSION")))
@@ -64,11 +67,9 @@ fn disagreement(groups: &BTreeMap<String, Vec<&Report>>) -> Option<String> {
 pub(super) fn deliveries(status: &Status) -> Vec<Finding> {
     let mut findings: Vec<_> = status.failures.iter().map(failure).collect();
     for destination in &status.destinations {
-        // A stored reason starts with its destination's name.
-        let context = format!("{}: ", destination.name);
-        let is_told = |reason: &str| status.failures.iter().any(|it| it.reason.strip_prefix(&context) == Some(reason));
-        let reasons = destination.problems.iter().chain(destination.unavailable_topics.values());
-        findings.extend(reasons.filter(|it| !is_told(it)).map(|reason| Severity::Error.explained(&context, reason)));
+        let errors = destination.errors.iter().map(|error| error.clone().about(&destination.name));
+        let is_told = |error: &Error| status.failures.iter().any(|failure| failure.reason == error.to_string());
+        findings.extend(errors.filter(|error| !is_told(error)).map(Finding::from));
     }
     if status.more_failures {
         findings.push(Severity::Unchecked.finding("there are more failures than these", "fix these, and look again"));
@@ -76,25 +77,21 @@ pub(super) fn deliveries(status: &Status) -> Vec<Finding> {
     findings
 }
 
-fn failure(Failure { owner, reason, dead, events, example, .. }: &Failure) -> Finding {
+fn failure(Failure { owner, reason, remedy, dead, events, example, .. }: &Failure) -> Finding {
     let state = if *dead { "DEAD" } else { "held" };
     let owner = owner.as_ref().map(|owner| format!(", owned by {owner}")).unwrap_or_default();
-    let mut finding = Severity::Error.explained(&format!("{events} {state}{owner}, such as {example}: "), reason);
+    // The stored reason is the whole text of an error, which ends with its remedy.
+    let cause = remedy.as_ref().and_then(|remedy| reason.strip_suffix(&format!("; {remedy}"))).unwrap_or(reason);
+    let problem = format!("{events} {state}{owner}, such as {example}: {cause}");
+    let mut finding = Severity::Error.finding(problem, remedy.as_deref().unwrap_or(NO_REMEDY));
     if *dead {
         finding.fix += "\nDEAD events stay until `outboxd replay` or `outboxd discard`";
     }
     finding
 }
 
-/// Under `allow_unroutable` a returned message leaves no trace but its DISCARDED row.
-pub(super) async fn let_go(store: &Store) -> Result<Vec<Finding>> {
-    const SQL: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off; SET LOCAL jit = off;
-        SELECT to_json(ARRAY(
-            SELECT DISTINCT last_error FROM (
-                SELECT last_error FROM outbox.events_history WHERE status = 'DISCARDED'
-                ORDER BY coalesce(processed_at, created_at) DESC LIMIT 10000
-            ) latest WHERE last_error LIKE '%no queue is bound%' LIMIT 10))";
-    let reasons: Vec<String> = store.database().json(&store.schema().qualify(SQL)).await?;
+pub(super) async fn let_go(operations: &Operations) -> Result<Vec<Finding>> {
+    let reasons = operations.reasons_for_letting_go().await?;
     let fix =
         "if a consumer wants them, bind its queue and run `outboxd replay --status discarded --reason 'no queue'`";
     Ok(reasons.iter().map(|reason| Severity::Warning.finding(format!("events were let go: {reason}"), fix)).collect())

@@ -2,22 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use serde::Deserialize;
-
 use super::{Finding, Severity, listed};
-use crate::{Event, Result, config::Config, routing::Router, store::Store};
+use crate::{Event, config::Config, routing::Router, store::operating::EventKind};
 
-const MAX_KINDS: usize = 1000;
-
-/// All that routing reads of an event.
-#[derive(Clone, Deserialize)]
-pub(super) struct Kind {
-    event_type: String,
-    aggregate_type: String,
-    schema_version: i32,
-    /// Whether such an event is undelivered.
-    waits: bool,
-}
+pub(super) const MAX_KINDS: usize = 1000;
 
 /// What is valid, but hardly meant.
 pub(super) fn configuration(config: &Config, is_bare: bool) -> Vec<Finding> {
@@ -46,12 +34,7 @@ pub(super) fn configuration(config: &Config, is_bare: bool) -> Vec<Finding> {
     findings
 }
 
-pub(super) async fn recent_kinds(store: &Store) -> Result<Vec<Kind>> {
-    let sql = store.schema().qualify(include_str!("sql/kinds.sql")).replace("$limit", &MAX_KINDS.to_string());
-    store.database().json(&sql).await
-}
-
-pub(super) fn coverage(router: &Router, kinds: &[Kind]) -> Vec<Finding> {
+pub(super) fn coverage(router: &Router, kinds: &[EventKind]) -> Vec<Finding> {
     let unrouted = |waits: bool| -> BTreeSet<&str> {
         let types = kinds.iter().filter(|kind| kind.waits == waits).map(|kind| &*kind.event_type);
         types.filter(|event_type| router.route(event_type).is_none()).collect()
@@ -73,10 +56,10 @@ pub(super) fn coverage(router: &Router, kinds: &[Kind]) -> Vec<Finding> {
 }
 
 /// The topics at one destination: those of the recent events, and those that need no event to be known.
-pub(super) fn topics(router: &Router, destination: usize, kinds: &[Kind]) -> BTreeSet<String> {
+pub(super) fn topics(router: &Router, destination: usize, kinds: &[EventKind]) -> BTreeSet<String> {
     let seen = kinds.iter().filter_map(|kind| {
         let route = router.route(&kind.event_type).filter(|route| route.destinations.contains(&destination))?;
-        let Kind { event_type, aggregate_type, schema_version, .. } = kind.clone();
+        let EventKind { event_type, aggregate_type, schema_version, .. } = kind.clone();
         Some(route.topic(&Event { event_type, aggregate_type, schema_version, ..Event::default() }))
     });
     seen.chain(router.fixed_topics(destination)).collect()

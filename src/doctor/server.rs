@@ -56,7 +56,8 @@ pub(super) async fn transactions(store: &Store, long: Duration) -> Result<Vec<Fi
         hidden: u64,
     }
     let (seconds, transactions) = (long.as_secs_f64().to_string(), OLD_IN_TRANSACTIONS.to_string());
-    let sql = include_str!("sql/transactions.sql").replace("$seconds", &seconds).replace("$xids", &transactions);
+    let sql =
+        store.schema().render(include_str!("transactions.sql"), &[("seconds", &seconds), ("xids", &transactions)]);
     let Answer { holders, hidden } = store.database().json(&sql).await?;
 
     let describe = |Holder { what, seconds, transactions, fix }| {

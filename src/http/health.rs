@@ -25,7 +25,7 @@ pub(super) fn not_ready(health: &Health) -> Vec<String> {
     let destinations = health.report.destinations.iter().filter_map(|(name, destination)| {
         destination.down.as_ref().map(|reason| format!("destination {name}: {reason}"))
     });
-    stuck(health).into_iter().chain(database).chain(destinations).collect()
+    stuck(health).into_iter().chain(database).chain(destinations).chain(health.stalls.iter().cloned()).collect()
 }
 
 fn stuck(health: &Health) -> Option<String> {
@@ -46,7 +46,13 @@ mod tests {
 
     #[test]
     fn a_loop_that_has_stopped_is_neither_alive_nor_ready() {
-        let mut health = Health { updated_at: Instant::now(), database: None, lanes: 0, report: Default::default() };
+        let mut health = Health {
+            updated_at: Instant::now(),
+            database: None,
+            stalls: Vec::new(),
+            lanes: 0,
+            report: Default::default(),
+        };
         assert_eq!((stuck(&health), not_ready(&health).len()), (None, 0));
         health.updated_at -= STUCK_AFTER + Duration::from_secs(1);
         assert_eq!(not_ready(&health), [stuck(&health).unwrap()]);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::store::{Beat, LANE_COUNT, Lanes};
+use crate::store::{HeartbeatReply, LANE_COUNT, Lanes};
 
 /// With a heartbeat's interval on top, how long the lanes of a dead relay stay idle.
 pub(super) const LEASE: Duration = Duration::from_secs(7);
@@ -31,6 +31,15 @@ impl Lease {
         if now < self.expires_at { self.owned.clone() } else { 0..0 }
     }
 
+    pub fn expires_at(&self) -> Instant {
+        self.expires_at
+    }
+
+    /// Gives the lease up before its time.
+    pub fn forfeit(&mut self, now: Instant) {
+        self.expires_at = now;
+    }
+
     /// Brings the next heartbeat forward, because there is news for the other relays.
     pub fn beat_soon(&mut self, now: Instant) {
         self.has_news = self.beat_at.is_none();
@@ -38,12 +47,12 @@ impl Lease {
     }
 
     /// Notes the answer to a heartbeat sent at `sent`, or that there was none.
-    pub fn observe(&mut self, beat: Option<&Beat>, sent: Instant, now: Instant) {
+    pub fn observe(&mut self, beat: Option<&HeartbeatReply>, sent: Instant, now: Instant) {
         let Some(beat) = beat else {
             self.beat_at = Some(now + HEARTBEAT);
             return;
         };
-        let wanted = share(beat.rank, beat.peers);
+        let wanted = if beat.standby.is_some() { 0..0 } else { share(beat.rank, beat.peers) };
         self.owned = longest_run(beat.owned.iter().copied().filter(|lane| wanted.contains(lane)));
         self.expires_at = sent + LEASE;
         let wait = match () {

@@ -1,29 +1,41 @@
 //! The relay: it claims committed events, publishes them, and marks each once it is acknowledged.
 //!
-//! `engine` is the only part that waits. It asks the others, which are plain state and functions: `lease` (which
-//! lanes), `intake` and `backlog` (what to read), `board` (what to send), `finished` and `outcomes` (what to record).
+//! ```text
+//!                        ┌─ pipeline: queues → turns → breakers → send window → Kafka ─┐
+//! lease → ready_reader ──┤                                                             ├─ in_flight → recorder
+//!         parked_reader  └─ pipeline: queues → turns → breakers → send window → Redis ─┘
+//! ```
+//!
+//! `state` joins those parts, which only decide. `run`, `connection` and `chores` do the waiting.
 
-mod backlog;
-mod board;
+mod breaker;
 mod chores;
+mod connection;
 mod cursor;
-mod engine;
-mod finished;
-mod gates;
-mod intake;
-mod job;
+mod error_log;
+mod in_flight;
 mod lease;
-mod lines;
-mod link;
-mod outcomes;
-mod pace;
+mod parked_reader;
+mod pipeline;
+mod plan;
+mod queues;
+mod ready_reader;
+mod recorder;
 mod retry;
+mod run;
+mod send_window;
+#[cfg(test)]
+mod simulation;
+mod state;
 mod telemetry;
+mod turns;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
-use engine::Engine;
-use link::Source;
+pub use crate::report::{DestinationReport, Report};
+use connection::Connector;
+use plan::Plan;
+use run::{Membership, Runner};
 pub use telemetry::Health;
 use telemetry::Telemetry;
 use tokio::sync::watch;
@@ -31,9 +43,9 @@ use tokio::sync::watch;
 use crate::{
     Error, Event, Result,
     broker::{self, handler::Handler},
-    config::{Config, Retry, Route},
+    config::{Config, Route},
     routing::Router,
-    store::Store,
+    store::{Store, Targets},
 };
 
 /// A relay that is ready to run. The `outboxd run` command is one; a service can embed its own.
@@ -51,7 +63,8 @@ use crate::{
 /// ```
 pub struct Relay {
     plan: Plan,
-    sources: Vec<Source>,
+    membership: Membership,
+    connectors: Vec<Connector>,
     health: watch::Sender<Health>,
 }
 
@@ -63,23 +76,14 @@ pub struct Builder {
     migrate: bool,
 }
 
-/// What does not change while a relay runs.
-struct Plan {
-    store: Store,
-    names: Vec<String>,
-    router: Router,
-    retry: Retry,
-    retention: Duration,
-    migrate: bool,
-}
-
 impl Builder {
     /// Adds a destination that is a function. Routes name it like any other; with only handlers and no routes,
     /// each handler gets every event.
     ///
     /// It is called for up to 16 aggregates at once, and for the events of one in order. An error, a panic, or
-    /// taking longer than 30 s costs the event an attempt at this handler alone. The error's text is stored, so
-    /// keep payloads out of it. An event can come twice.
+    /// taking longer than 30 s costs the event an attempt at this handler alone. An error with
+    /// [`Unavailable`](crate::Unavailable) in it costs none. What you write in an error is stored, so keep payloads out
+    /// of it; what `serde_json` and `sqlx` would quote is left out. An event can come twice.
     pub fn handler<F>(mut self, name: &str, handle: impl Fn(Arc<Event>) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
@@ -102,28 +106,38 @@ impl Builder {
         if routes.is_empty() && destinations.is_empty() {
             routes.push(Route::new("*", self.handlers.iter().map(|(name, _)| name)));
         }
-        let (mut names, mut sources) = (Vec::new(), Vec::new());
+        let (mut names, mut connectors) = (Vec::new(), Vec::new());
         for (name, destination) in destinations {
-            broker::validate(&destination).map_err(|error| Error::config(format!("destination `{name}`: {error}")))?;
+            broker::validate(&destination).map_err(|error| error.about(format!("destination `{name}`")))?;
             names.push(name);
-            sources.push(Source::Broker(Box::new(destination)));
+            connectors.push(Connector::Broker(Box::new(destination)));
         }
         for (name, handler) in self.handlers {
             if names.contains(&name) {
-                return Err(Error::config(format!("two destinations are called `{name}`: rename one")));
+                return Err(Error::config(format!("two destinations are called `{name}`")).with_remedy("rename one"));
             }
             names.push(name);
-            sources.push(Source::Handler(Arc::new(handler)));
+            connectors.push(Connector::Handler(Arc::new(handler)));
         }
         let router = Router::new(&routes, &names)?;
         let health = Health::starting(
             router.fingerprint(),
             retention.processed,
-            names.iter().zip(sources.iter().map(Source::kind)),
+            names.iter().zip(connectors.iter().map(Connector::kind)),
         );
-        let store = Store::new(&database)?;
-        let plan = Plan { store, names, router, retry, retention: retention.processed, migrate: self.migrate };
-        Ok(Relay { plan, sources, health: watch::Sender::new(health) })
+        let mut addresses = BTreeMap::new();
+        for (name, connector) in names.iter().zip(&connectors) {
+            addresses.insert(name.clone(), connector.address()?);
+        }
+        let membership = Membership {
+            id: uuid::Uuid::now_v7(),
+            store: database.store()?,
+            targets: Targets { routes: router.effect().clone(), destinations: addresses },
+            retention: retention.processed,
+            migrate: self.migrate,
+        };
+        let plan = Plan { names: names.into_iter().map(Into::into).collect(), router, retry };
+        Ok(Relay { plan, membership, connectors, health: watch::Sender::new(health) })
     }
 }
 
@@ -135,7 +149,7 @@ impl Relay {
 
     /// The relay's outbox. Calls on it share the relay's three connections.
     pub fn store(&self) -> &Store {
-        &self.plan.store
+        &self.membership.store
     }
 
     /// A view of the relay's health that stays current while it runs.
@@ -147,16 +161,6 @@ impl Relay {
     /// its lanes over, within 11 s (34 with a handler). A server that is unreachable is tried for ever.
     pub async fn run(self, shutdown: impl Future<Output = ()>) {
         let telemetry = Telemetry::new(self.health, &self.plan.names);
-        Engine::new(self.plan, telemetry).run(self.sources, shutdown).await;
-    }
-}
-
-impl Plan {
-    async fn prepare_schema(&self) -> Result<()> {
-        let (migrations, database) = (self.store.migrations(), self.store.database());
-        match migrations.check(database).await {
-            Err(_) if self.migrate => migrations.apply(database).await,
-            checked => checked,
-        }
+        Runner::new(self.plan, self.membership, telemetry).run(self.connectors, shutdown).await;
     }
 }

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use backon::ExponentialBuilder;
-
 use crate::config::Retry;
 
 /// The wait after an event's `attempts`-th rejection, or `None` when that makes it DEAD.
@@ -12,13 +10,10 @@ pub(super) fn delay_after(retry: &Retry, attempts: u32) -> Option<Duration> {
     (attempts < retry.max_attempts.get().into()).then(|| doubled.min(retry.max_delay))
 }
 
-/// For servers and topics, which are never given up on. With jitter the longest wait is 4 s.
-pub(super) fn reconnect_backoff() -> ExponentialBuilder {
-    ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(100))
-        .with_max_delay(Duration::from_secs(2))
-        .with_jitter()
-        .without_max_times()
+/// The pause before the next round of a background search that `took` this long. On a large or bloated table such a
+/// search gets a hundredth of the time, but it is never put off for long.
+pub(super) fn paced(usual: Duration, took: Duration) -> Duration {
+    (took * 100).clamp(usual, Duration::from_secs(15))
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! What the relay tells the world: a log line for each change of state and none for an event, metrics, and its health.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeSet,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -11,100 +12,75 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::{
-    board::Board,
-    job::{Job, Verdict},
+    error_log::{ErrorLog, Logged},
+    pipeline::Pipeline,
+    queues::Delivery,
+    state::{RelayState, Reply},
 };
 use crate::{
-    Result,
-    broker::{Outcome as Answer, Ticket},
+    Error,
+    outcome::Outcome,
     report::{DestinationReport, Report},
-    store::{Kind, Outcome},
+    store::{Record, Unrouted},
 };
 
+const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
+/// How many unavailable topics a report lists, and an update logs.
 const LISTED_TOPICS: usize = 20;
 const DEAD_LOG_INTERVAL: Duration = Duration::from_secs(10);
+/// A mark that the database refuses is tried again well within this time.
+const REFUSAL_LASTS: Duration = Duration::from_secs(15);
 const CONNECTING: &str = "connecting";
+const READ_READY: &str = "read events";
+const READ_PARKED: &str = "read parked events";
 
 /// How a running relay is doing.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Health {
     /// When its loop last came round. It does about once a second, whatever is down.
     pub updated_at: Instant,
     /// Why it cannot use the database. `None` when it can.
     pub database: Option<String>,
+    /// Why it makes no progress, although it has events and reaches its servers. Empty when it does.
+    pub stalls: Vec<String>,
     /// How many lanes it works on.
     pub lanes: usize,
     /// Its destinations.
     pub report: Report,
 }
 
-/// The database calls that are failing, so that one cause is logged once.
-#[derive(Default)]
-pub(super) struct Trouble {
-    failing: BTreeMap<&'static str, String>,
-    logged: Logged,
-}
-
-/// The reasons that have been logged since an outage began. A flapping server takes turns between a few.
-#[derive(Clone, Default)]
-struct Logged(VecDeque<String>);
-
-impl Logged {
-    fn is_new(&mut self, reason: &str) -> bool {
-        let is_new = !self.0.iter().any(|known| known == reason);
-        if is_new {
-            self.0.push_front(reason.to_owned());
-            self.0.truncate(8);
-        }
-        is_new
-    }
-}
-
-impl Trouble {
-    /// Notes how the call to do `what` went, and passes its value on.
-    pub fn note<T>(&mut self, what: &'static str, result: Result<T>) -> Option<T> {
-        match result {
-            Ok(value) => {
-                if self.failing.remove(what).is_some() && self.failing.is_empty() {
-                    self.logged = Logged::default();
-                    info!("the database works again");
-                }
-                Some(value)
-            }
-            Err(error) => {
-                let reason = error.to_string();
-                if self.logged.is_new(&reason) {
-                    warn!(reason, "cannot {what}; trying again");
-                }
-                self.failing.insert(what, reason);
-                None
-            }
-        }
-    }
-
-    /// Stops counting a call that is no longer made.
-    pub fn forget(&mut self, what: &'static str) {
-        self.failing.remove(what);
-    }
-}
-
 pub(super) struct Telemetry {
-    pub trouble: Trouble,
     health: watch::Sender<Health>,
-    names: Vec<String>,
-    meters: Vec<(Counter, Histogram)>,
-    logged: Vec<Logged>,
+    update_at: Instant,
+    errors: ErrorLog,
+    /// Kept out of the relay's health, which would otherwise recover only with the next search.
+    search_errors: ErrorLog,
+    destinations: Vec<DestinationTelemetry>,
     /// The database's clock less this machine's, once it has answered.
     clock_offset: Option<SignedDuration>,
+    standby: Option<String>,
+    /// Why the database has lately refused to mark an event, and when.
+    refusal: Option<(String, Instant)>,
     /// Deliveries that have become DEAD since the last line about that, and the latest one's reason.
     dead: (usize, String),
     dead_log_at: Instant,
 }
 
+struct DestinationTelemetry {
+    name: Arc<str>,
+    published: Counter,
+    lag: Histogram,
+    logged: Logged,
+    is_up: bool,
+    /// The topics that the log has called unavailable.
+    logged_topics: BTreeSet<Arc<str>>,
+}
+
 impl Health {
-    pub(super) fn starting<'a>(
+    pub(crate) fn starting<'a>(
         routes: &str,
-        retention: Duration,
+        retention: Option<Duration>,
         destinations: impl Iterator<Item = (&'a String, &'static str)>,
     ) -> Self {
         let connecting =
@@ -113,27 +89,36 @@ impl Health {
             name: format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id()),
             version: env!("CARGO_PKG_VERSION").into(),
             routes: routes.into(),
-            retention_seconds: Some(retention.as_secs() + u64::from(retention.subsec_nanos() > 0)),
+            retention_seconds: retention.map(|kept| kept.as_secs() + u64::from(kept.subsec_nanos() > 0)),
             in_flight: 0,
             destinations: destinations.map(|(name, kind)| (name.clone(), connecting(kind))).collect(),
         };
-        Self { updated_at: Instant::now(), database: Some(CONNECTING.into()), lanes: 0, report }
+        Self { updated_at: Instant::now(), database: Some(CONNECTING.into()), stalls: Vec::new(), lanes: 0, report }
     }
 }
 
 impl Telemetry {
-    pub fn new(health: watch::Sender<Health>, names: &[String]) -> Self {
-        let meters = |name: &String| {
-            let label = [("destination", name.clone())];
-            (counter!("outbox_published_total", &label), histogram!("outbox_delivery_lag_seconds", &label))
+    pub fn new(health: watch::Sender<Health>, names: &[Arc<str>]) -> Self {
+        let destination = |name: &Arc<str>| {
+            let label = [("destination", name.to_string())];
+            DestinationTelemetry {
+                name: name.clone(),
+                published: counter!("outbox_published_total", &label),
+                lag: histogram!("outbox_delivery_lag_seconds", &label),
+                logged: Logged::default(),
+                is_up: false,
+                logged_topics: BTreeSet::new(),
+            }
         };
         Self {
-            trouble: Trouble::default(),
             health,
-            names: names.to_vec(),
-            meters: names.iter().map(meters).collect(),
-            logged: vec![Logged::default(); names.len()],
+            update_at: Instant::now(),
+            errors: ErrorLog::default(),
+            search_errors: ErrorLog::default(),
+            destinations: names.iter().map(destination).collect(),
             clock_offset: None,
+            standby: None,
+            refusal: None,
             dead: (0, String::new()),
             dead_log_at: Instant::now(),
         }
@@ -143,106 +128,166 @@ impl Telemetry {
         self.health.borrow().report.clone()
     }
 
-    pub fn set_database_time(&mut self, now: Timestamp) {
-        self.clock_offset = Some(now.duration_since(Timestamp::now()));
+    pub fn update_soon(&mut self) {
+        self.update_at = Instant::now();
     }
 
-    /// Counts a broker's answer, which came at `now` by this machine's clock.
-    pub fn answered(&self, job: &Job, ticket: Ticket, answer: &Answer, now: Timestamp) {
-        let destination = job.deliveries[ticket.delivery].destination;
-        match answer {
-            Answer::Acked => {
-                let (published, lag) = &self.meters[destination];
-                published.increment(1);
-                let waited = now.duration_since(job.since.unwrap_or(now)) + self.clock_offset.unwrap_or_default();
-                lag.record(waited.as_secs_f64().max(0.0));
+    pub fn replied(&mut self, reply: &Reply, now: Instant) {
+        let (errors, what) = match reply {
+            Reply::Heartbeat(_) => (&mut self.errors, "use the database"),
+            Reply::Horizon(_) | Reply::ReadReady(_) => (&mut self.errors, READ_READY),
+            Reply::ListParked(_) | Reply::ReadParked(_) => (&mut self.errors, READ_PARKED),
+            Reply::Record(_) => (&mut self.errors, "record deliveries"),
+            Reply::FindOverlooked(_) => (&mut self.search_errors, "look for events that were put back by hand"),
+            Reply::Publish(_) => return,
+        };
+        // Each failed read is followed by a horizon, whose success says nothing about reading.
+        if !matches!(reply, Reply::Horizon(Ok(_))) {
+            errors.note(what, reply.error().cloned().map_or(Ok(()), Err));
+        }
+        match reply {
+            Reply::Heartbeat(result) => {
+                self.update_at = now;
+                let Ok(heartbeat) = result else { return };
+                self.clock_offset = Some(heartbeat.now.duration_since(Timestamp::now()));
+                match &heartbeat.standby {
+                    standby if standby.is_some() == self.standby.is_some() => {}
+                    Some(reason) => {
+                        warn!(reason, "this relay is on standby, and takes no lanes until the others have stopped")
+                    }
+                    None => info!("this relay is no longer on standby"),
+                }
+                self.standby.clone_from(&heartbeat.standby);
             }
-            Answer::Later(_) | Answer::TopicUnavailable(_) | Answer::Unavailable(_) => {
-                self.count_failure(job, destination, "unavailable");
+            Reply::Record(Ok(Some(reason))) => {
+                if self.refusal.replace((reason.clone(), now)).is_none() {
+                    warn!(reason, "an event has been sent but cannot be marked; see `outboxd status`");
+                }
             }
             _ => {}
         }
     }
 
+    /// Counts a broker's answer, which came at `now` by this machine's clock.
+    pub fn answered(&self, destination: usize, delivery: &Delivery, outcome: &Outcome, now: Timestamp) {
+        let destination = &self.destinations[destination];
+        match outcome {
+            Outcome::Acked => {
+                destination.published.increment(1);
+                let waited = now.duration_since(delivery.since.unwrap_or(now)) + self.clock_offset.unwrap_or_default();
+                destination.lag.record(waited.as_secs_f64().max(0.0));
+            }
+            Outcome::Later(_) | Outcome::TopicUnavailable(_) | Outcome::Unavailable(_) | Outcome::Disconnected(_) => {
+                let owner = delivery.route.as_ref().and_then(|route| route.owner.as_deref());
+                count_failures(&destination.name, "unavailable", owner, 1);
+            }
+            Outcome::Dropped(_) | Outcome::Rejected(_) | Outcome::Suspect(_) | Outcome::NotSent => {}
+        }
+    }
+
     /// Counts the rejections among what is about to be recorded, including those that no broker saw.
-    pub fn recording<'a>(&mut self, jobs: impl Iterator<Item = &'a Job>, outcomes: &[Outcome<'_>]) {
-        if outcomes.is_empty() {
+    pub fn recording(&mut self, record: &Record) {
+        for delivery in &record.deliveries {
+            let Outcome::Rejected(reason) = &delivery.outcome else { continue };
+            count_failures(&delivery.destination, "rejected", delivery.owner.as_deref(), 1);
+            if delivery.delay.is_none() {
+                self.dead = (self.dead.0 + 1, format!("{}: {reason}", delivery.destination));
+            }
+        }
+        count_unrouted(&record.unrouted);
+    }
+
+    /// Brings the health and the gauges up to date, and logs what has changed, if that is due.
+    pub fn update(&mut self, state: &RelayState, now: Instant) {
+        let lanes = state.lanes().len();
+        let lanes_changed = lanes != self.health.borrow().lanes;
+        if now < self.update_at && !lanes_changed {
             return;
         }
-        for job in jobs {
-            for delivery in
-                job.deliveries.iter().filter(|delivery| matches!(delivery.verdict, Some(Verdict::Rejected(_))))
-            {
-                self.count_failure(
-                    job,
-                    delivery.destination,
-                    if job.route.is_some() { "rejected" } else { "unrouted" },
-                );
-            }
+        self.update_at = now + UPDATE_INTERVAL;
+        if lanes_changed {
+            info!(lanes, "this relay's share changed");
+            [READ_READY, READ_PARKED].into_iter().for_each(|call| self.errors.forget(call));
         }
-        for dead in outcomes.iter().filter(|outcome| outcome.kind == Kind::Rejected && outcome.delay_ms.is_none()) {
-            self.dead = (self.dead.0 + 1, dead.reason.clone().unwrap_or_default());
-        }
-    }
-
-    fn count_failure(&self, job: &Job, destination: usize, kind: &'static str) {
-        let destination = self.names.get(destination).cloned().unwrap_or_default();
-        let owner = job.owner().unwrap_or_default().to_owned();
-        counter!("outbox_failed_attempts_total", "destination" => destination, "kind" => kind, "owner" => owner)
-            .increment(1);
-    }
-
-    /// Brings the health and the gauges up to date, and logs what has changed.
-    pub fn update(&mut self, board: &Board, lanes: usize, now: Instant) {
         if self.dead.0 > 0 && self.dead_log_at <= now {
             let (count, reason) = std::mem::take(&mut self.dead);
-            warn!(count, reason, "events are DEAD; see `outboxd events list --status DEAD`");
+            log_dead(count, &reason);
             self.dead_log_at = now + DEAD_LOG_INTERVAL;
         }
+        self.refusal.take_if(|(_, at)| *at + REFUSAL_LASTS < now);
         gauge!("outbox_lanes_owned").set(lanes as f64);
-        gauge!("outbox_in_flight_events").set(board.len() as f64);
+        gauge!("outbox_in_flight_events").set(state.in_flight() as f64);
         self.health.send_modify(|health| {
-            if lanes != health.lanes {
-                info!(lanes, "this relay's share changed");
-            }
-            (health.updated_at, health.lanes, health.report.in_flight) = (now, lanes, board.len());
+            (health.updated_at, health.lanes, health.report.in_flight) = (now, lanes, state.in_flight());
             let connecting = self.clock_offset.is_none().then(|| CONNECTING.to_owned());
-            health.database = self.trouble.failing.values().next().cloned().or(connecting);
-            for ((name, outlet), logged) in self.names.iter().zip(&board.outlets).zip(&mut self.logged) {
-                let Some(report) = health.report.destinations.get_mut(name) else { continue };
-                let connecting = outlet.limits.is_none().then(|| CONNECTING.to_owned());
-                let down = outlet.gates.down().map(ToString::to_string).or(connecting);
-                let topics: BTreeMap<_, _> = outlet.gates.unavailable_topics().collect();
-                let topics =
-                    topics.into_iter().take(LISTED_TOPICS).map(|(topic, why)| (topic.to_string(), why.to_string()));
-                gauge!("outbox_destination_up", "destination" => name.clone()).set(u8::from(down.is_none()));
-                let current =
-                    DestinationReport { kind: report.kind.clone(), down, unavailable_topics: topics.collect() };
-                log_changes(name, report, &current, logged);
-                *report = current;
+            health.database = self.errors.any().map(Error::to_string).or(connecting);
+            health.stalls =
+                self.refusal.iter().map(|(reason, _)| format!("an event has been sent, but {reason}")).collect();
+            for (destination, pipeline) in self.destinations.iter_mut().zip(state.pipelines()) {
+                destination.log_changes(pipeline);
+                health
+                    .stalls
+                    .extend(pipeline.stall(now).map(|error| format!("destination {}: {error}", destination.name)));
+                if let Some(report) = health.report.destinations.get_mut(&*destination.name) {
+                    describe(pipeline, report);
+                    gauge!("outbox_destination_up", "destination" => destination.name.to_string())
+                        .set(u8::from(destination.is_up));
+                }
             }
         });
     }
 }
 
-fn log_changes(destination: &str, before: &DestinationReport, now: &DestinationReport, logged: &mut Logged) {
-    match &now.down {
-        _ if now.down == before.down => {}
-        Some(reason) if logged.is_new(reason) => {
-            warn!(destination, reason, "the destination is unavailable; its events wait")
-        }
-        Some(_) => {}
-        None => {
-            *logged = Logged::default();
+impl DestinationTelemetry {
+    fn log_changes(&mut self, pipeline: &Pipeline) {
+        let (destination, is_up) = (&*self.name, pipeline.down().is_none() && !pipeline.is_starting());
+        if let Some(reason) = pipeline.down().filter(|reason| self.logged.is_new(reason)) {
+            warn!(destination, reason = reason.to_string(), "the destination is unavailable; its events wait");
+        } else if is_up && !self.is_up {
+            self.logged = Logged::default();
             info!(destination, "the destination is up");
         }
+        self.is_up = is_up;
+
+        for topic in self.logged_topics.extract_if(.., |topic| !pipeline.topics.is_tripped(topic)) {
+            info!(destination, topic = &*topic, "the topic no longer holds events");
+        }
+        for (topic, reason) in pipeline.topics.reasons() {
+            if self.logged_topics.len() >= LISTED_TOPICS {
+                break;
+            } else if self.logged_topics.insert(topic.clone()) {
+                warn!(
+                    destination,
+                    topic = &**topic,
+                    reason = reason.to_string(),
+                    "the topic is unavailable; its events wait"
+                );
+            }
+        }
     }
-    for (topic, reason) in
-        now.unavailable_topics.iter().filter(|(topic, _)| !before.unavailable_topics.contains_key(*topic))
-    {
-        warn!(destination, topic, reason, "the topic is unavailable; its events wait");
+}
+
+fn describe(pipeline: &Pipeline, report: &mut DestinationReport) {
+    let topics = || pipeline.topics.reasons().take(LISTED_TOPICS);
+    report.down = pipeline.down().map(Error::to_string).or(pipeline.is_starting().then(|| CONNECTING.to_owned()));
+    report.unavailable_topics = topics().map(|(topic, reason)| (topic.to_string(), reason.to_string())).collect();
+    report.errors = pipeline.down().into_iter().chain(topics().map(|(_, reason)| reason)).cloned().collect();
+}
+
+pub(super) fn count_unrouted(groups: &[Unrouted]) {
+    groups.iter().for_each(|group| count_failures("", "unrouted", None, group.ids.len()));
+    let dead = groups.iter().filter(|group| group.delay.is_none());
+    if let Some(example) = dead.clone().next() {
+        log_dead(dead.map(|group| group.ids.len()).sum(), &example.reason.to_string());
     }
-    for topic in before.unavailable_topics.keys().filter(|topic| !now.unavailable_topics.contains_key(*topic)) {
-        info!(destination, topic, "the topic no longer holds events");
-    }
+}
+
+fn count_failures(destination: &str, kind: &'static str, owner: Option<&str>, count: usize) {
+    let (destination, owner) = (destination.to_owned(), owner.unwrap_or_default().to_owned());
+    counter!("outbox_failed_attempts_total", "destination" => destination, "kind" => kind, "owner" => owner)
+        .increment(count as u64);
+}
+
+fn log_dead(count: usize, reason: &str) {
+    warn!(count, reason, "events are DEAD; see `outboxd events list --status DEAD`");
 }

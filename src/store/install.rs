@@ -12,21 +12,24 @@ pub(super) static OUTBOX: Definition = Definition {
         (3, include_str!("../../migrations/0003_deliveries.sql")),
         (7, include_str!("../../migrations/0007_operating.sql")),
         (8, include_str!("../../migrations/0008_adoption.sql")),
+        (9, include_str!("../../migrations/0009_pipelines.sql")),
         (10, include_str!("../../migrations/0010_adoption_health.sql")),
         (11, include_str!("../../migrations/0011_turns.sql")),
     ],
     functions: &[WRITING, RELAYING, OPERATING, super::adoption::FUNCTIONS],
     first_release: ("leave(uuid)", 8),
-    afterwards: |_| String::new(),
+    afterwards: super::grants::renewal,
 };
 
-const WRITING: &[&str] =
-    sql_files!("sql": "new_id", "aggregate_key", "examine_event", "prepare_event", "take_turn", "enqueue");
+const WRITING: &[&str] = sql_files!("sql": "new_id", "aggregate_key", "examine_event", "prepare_event", "count_edit", "follow_sequence", "take_turn", "enqueue");
 
 const RELAYING: &[&str] = sql_files!("sql":
-    "lane_of", "lanes_of", "heartbeat", "leave", "lock_deliveries", "update_holds", "finish", "conclude", "settle",
-    "repair", "job", "read_ready", "close_last_deliveries", "mark", "horizon", "due_topics", "read_parked",
-    "first_ready", "release_delayed", "sweep", "purge",
+    "require_functions", "lane_of", "lanes_of", "heartbeat",
+    "horizon", "advance_sequence", "loaded", "is_for", "read_ready", "find_overlooked",
+    "is_sound", "parked_topics", "read_parked",
+    "retention", "waiting_reason", "archive", "mark", "lock_deliveries", "update_holds", "update_events", "apply_outcomes",
+    "record", "reject_unrouted", "drop_events",
+    "requeue", "release_delayed", "due_unrouted", "is_stranded", "restage", "repair", "sweep", "purge",
 );
 
-const OPERATING: &[&str] = sql_files!("sql": "revive", "discard", "resend", "sample_pages");
+const OPERATING: &[&str] = sql_files!("sql": "outstanding", "revive", "discard", "resend", "sample_pages");

@@ -1,48 +1,57 @@
-//! A row of the cursor that a read opens, decoded.
+//! An event as a read brings it.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 
-use atoi::{FromRadix10SignedChecked, FromRadix16Checked, atoi};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use crate::Event;
+use crate::{Error, ErrorKind, Event, Result, db};
 
-/// Where PostgreSQL counts its microseconds from: the start of the year 2000.
-const DATABASE_EPOCH: Timestamp = Timestamp::constant(946_684_800, 0);
-/// The start of the year 1. RFC 3339 has no way to write BC.
-const EARLIEST_TIME: Timestamp = Timestamp::constant(-62_135_596_800, 0);
+/// The header that marks an event as sent again by an operator.
+const RESENT: &str = "resent";
 
 /// An event with what the relay needs to know about it.
 #[derive(Default)]
 pub(crate) struct Row {
     pub event: Arc<Event>,
-    pub place: Place,
+    pub ctid: Ctid,
     pub id: Uuid,
     pub seq: i64,
     pub aggregate_key: i64,
     pub size: usize,
+    /// How often its content has been edited.
+    pub edits: i32,
     pub deliver_at: Option<Timestamp>,
     /// Why it cannot be sent anywhere. Such a row may lack parts of its event.
-    pub defect: Option<String>,
+    pub defect: Option<Error>,
     pub only_to: Option<String>,
     /// Names of destinations, separated by commas, as in `held_at`.
     pub not_to: String,
-    /// Where an earlier event of its aggregate is parked.
+    /// The destinations that have yet to come to it, each with the topic that it had then. `None` until a relay has
+    /// recorded anything, and so the routes decide.
+    pub waiting_for: Option<Vec<(String, Option<String>)>>,
+    pub is_parked_elsewhere: bool,
+    /// Where it, or an earlier event of its aggregate, is parked.
     pub held_at: String,
-    /// Its delivery, when it comes from the slow path.
-    pub parked: Option<Parked>,
+    /// The delivery that it was read for, if that is parked.
+    pub parked: Option<ParkedDelivery>,
 }
 
-/// Where in its table a row was when it was read: its `ctid`, which is a page and then 16 bits of item.
+/// Where in its table a row was when it was read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place(u64);
+pub(crate) struct Ctid {
+    page: u32,
+    item: u16,
+}
 
-pub(crate) struct Parked {
+#[derive(Clone)]
+pub(crate) struct ParkedDelivery {
     pub line: i64,
     pub attempts: u32,
     pub topic: String,
+    /// Set when the destination has acknowledged it, and only its mark is missing: how often it had been edited then.
+    pub acked_edits: Option<i32>,
 }
 
 impl Row {
@@ -55,119 +64,138 @@ impl Row {
         lists(&self.held_at, destination)
     }
 
-    pub(super) fn decode_ready(row: crate::db::Row) -> crate::Result<Self> {
-        let columns = Columns::<19>::of(&row)?;
-        Ok(Self { held_at: columns.text(18)?.into(), ..Self::decode(&columns)? })
+    pub(super) fn decode_ready(row: &db::Row) -> Result<Self> {
+        let mut columns = Columns { row, next: 0 };
+        let event = Self::decode(&mut columns)?;
+        Ok(Self { is_parked_elsewhere: columns.text()? == "t", held_at: columns.text()?.into(), ..event })
     }
 
-    pub(super) fn decode_parked(row: crate::db::Row) -> crate::Result<Self> {
-        let columns = Columns::<21>::of(&row)?;
-        let (line, attempts, topic) = (columns.number(18)?, columns.number::<i32>(19)?, columns.text(20)?.into());
-        Ok(Self { parked: Some(Parked { line, attempts: attempts.max(0) as u32, topic }), ..Self::decode(&columns)? })
-    }
-
-    fn decode<const N: usize>(columns: &Columns<'_, N>) -> crate::Result<Self> {
-        let (optional, text) = (|column| columns.optional(column), |column| columns.text(column));
-        let payload_hex = columns.hex(14)?;
-        let payload = match payload_hex {
-            Some(hex) => Some(hex::decode(hex).map_err(undecodable)?),
-            None => columns.0[13].map(Into::into),
+    pub(super) fn decode_parked(row: &db::Row) -> Result<Self> {
+        let mut columns = Columns { row, next: 0 };
+        let event = Self::decode(&mut columns)?;
+        let parked = ParkedDelivery {
+            line: columns.value()?,
+            attempts: columns.value::<i32>()?.max(0).unsigned_abs(),
+            topic: columns.text()?.into(),
+            acked_edits: columns.optional_value()?,
         };
-        let default_type = if payload_hex.is_some() { "application/octet-stream" } else { "application/json" };
-        let created_at = columns.time(10)?;
-        let headers = optional(12)?.map_or(Some(Vec::new()), own_headers);
-        let defect = match (optional(15)?, created_at, &headers) {
-            (Some(excess), ..) => Some(format!("{excess}; shrink the event and replay it, or discard it")),
-            (_, None, _) => {
-                Some("its created_at is not a date that RFC 3339 can write; correct it and replay it".into())
-            }
-            (.., None) => Some("its headers are not a JSON object; correct them and replay it".into()),
+        Ok(Self { parked: Some(parked), ..event })
+    }
+
+    /// Takes the `ctid`, and then the columns of `loaded.sql`.
+    fn decode(columns: &mut Columns<'_>) -> Result<Self> {
+        let (ctid, seq, id) = (columns.value()?, columns.value()?, columns.text()?);
+        let (aggregate_key, size) = (columns.value()?, columns.value::<i32>()?);
+        let (event_type, aggregate_type, aggregate_id) = (columns.text()?, columns.text()?, columns.text()?);
+        let (schema_version, content_type) = (columns.value()?, columns.optional()?);
+        // Infinity, years BC and years after 9999 do not parse, and RFC 3339 could not write them.
+        let created_at = columns.text()?.parse().ok();
+        let deliver_at = columns.optional()?.and_then(|time| time.parse().ok());
+        let headers = columns.optional()?.map_or(Some(Vec::new()), own_headers);
+        let (json, hex) = (columns.optional()?, columns.optional()?);
+        let (too_large, only_to, not_to) = (columns.optional()?, columns.optional()?, columns.text()?);
+        let (original_seq, edits) = (columns.optional_value::<i64>()?, columns.optional_value()?);
+        let waiting_for = columns.optional()?.map(waiting_destinations);
+
+        let defect = match (too_large, created_at, &headers) {
+            // The row says by how much. A reason must not, or each event would be a group of its own.
+            (Some(_), ..) => Some(
+                Error::failed("it is past a limit, which is 16 MiB for its payload, 1 MiB for its headers and 64 KiB for an identifier")
+                    .with_remedy("shrink the event and replay it, or discard it"),
+            ),
+            (_, None, _) => Some(
+                Error::failed("its created_at is not a date that RFC 3339 can write").with_remedy("correct it and replay it"),
+            ),
+            (.., None) => Some(Error::failed("its headers are not a JSON object").with_remedy("correct them and replay it")),
             _ => None,
         };
-        let (seq, id) = (columns.number(1)?, text(2)?);
+        let mut headers = headers.unwrap_or_default();
+        if original_seq.is_some() {
+            headers.retain(|(name, _)| name != RESENT);
+            headers.push((RESENT.into(), "true".into()));
+        }
+        let (payload, default_type) = match hex {
+            Some(hex) => {
+                (Some(hex::decode(hex.trim_start_matches(r"\x")).map_err(|_| malformed())?), "application/octet-stream")
+            }
+            None => (json.map(Into::into), "application/json"),
+        };
+        let event = Event {
+            id: id.into(),
+            event_type: event_type.into(),
+            aggregate_type: aggregate_type.into(),
+            aggregate_id: aggregate_id.into(),
+            schema_version,
+            sequence: Some(original_seq.unwrap_or(seq)),
+            content_type: content_type.unwrap_or(default_type).into(),
+            created_at,
+            headers,
+            payload,
+        };
         Ok(Self {
-            event: Arc::new(Event {
-                id: id.into(),
-                event_type: text(5)?.into(),
-                aggregate_type: text(6)?.into(),
-                aggregate_id: text(7)?.into(),
-                content_type: optional(9)?.unwrap_or(default_type).into(),
-                schema_version: columns.number(8)?,
-                sequence: Some(seq),
-                created_at,
-                headers: headers.unwrap_or_default(),
-                payload,
-            }),
-            place: Place(columns.bits(0)?.unwrap_or_default()),
-            id: id.parse().map_err(undecodable)?,
+            event: Arc::new(event),
+            ctid,
+            id: id.parse().map_err(|_| malformed())?,
             seq,
-            aggregate_key: columns.number(3)?,
-            size: columns.number::<i32>(4)?.max(0) as usize,
-            deliver_at: columns.time(11)?,
+            aggregate_key,
+            size: size.max(0).unsigned_abs() as usize,
+            edits: edits.unwrap_or(0),
+            deliver_at,
             defect,
-            only_to: optional(16)?.map(Into::into),
-            not_to: text(17)?.into(),
+            only_to: only_to.map(Into::into),
+            not_to: not_to.into(),
+            waiting_for,
+            is_parked_elsewhere: false,
             held_at: String::new(),
             parked: None,
         })
     }
 }
 
-/// The first columns of a row. They go by position, which is much faster than by name.
-struct Columns<'a, const N: usize>([Option<&'a [u8]>; N]);
+/// A row's columns, one after the other.
+struct Columns<'a> {
+    row: &'a db::Row,
+    next: usize,
+}
 
-impl<'a, const N: usize> Columns<'a, N> {
-    fn of(row: &'a crate::db::Row) -> crate::Result<Self> {
-        let mut columns = [None; N];
-        for (index, column) in columns.iter_mut().enumerate() {
-            *column = row.bytes(index)?;
-        }
-        Ok(Self(columns))
+impl<'a> Columns<'a> {
+    fn optional(&mut self) -> Result<Option<&'a str>> {
+        self.next += 1;
+        self.row.text(self.next - 1)
     }
 
-    fn optional(&self, column: usize) -> crate::Result<Option<&'a str>> {
-        self.0[column].map(str::from_utf8).transpose().map_err(undecodable)
+    fn text(&mut self) -> Result<&'a str> {
+        self.optional().map(Option::unwrap_or_default)
     }
 
-    fn text(&self, column: usize) -> crate::Result<&'a str> {
-        self.optional(column).map(Option::unwrap_or_default)
+    fn optional_value<T: FromStr>(&mut self) -> Result<Option<T>> {
+        self.optional()?.map(|text| text.parse().map_err(|_| malformed())).transpose()
     }
 
-    fn number<T: FromRadix10SignedChecked>(&self, column: usize) -> crate::Result<T> {
-        self.0[column].and_then(atoi).ok_or_else(|| undecodable("not a number"))
-    }
-
-    /// The digits of a `bytea`, without the `\x` before them.
-    fn hex(&self, column: usize) -> crate::Result<Option<&'a [u8]>> {
-        let unexpected =
-            || undecodable("not a bytea; the outbox's functions are not the ones that this build installs");
-        self.0[column].map(|text| text.strip_prefix(br"\x").ok_or_else(unexpected)).transpose()
-    }
-
-    /// A `bytea` of up to eight bytes.
-    fn bits(&self, column: usize) -> crate::Result<Option<u64>> {
-        let parse = |hex| u64::from_radix_16_checked(hex).0.ok_or_else(|| undecodable("more than 64 bits"));
-        self.hex(column)?.map(parse).transpose()
-    }
-
-    /// `None` for one that RFC 3339 cannot write, too.
-    fn time(&self, column: usize) -> crate::Result<Option<Timestamp>> {
-        let since_epoch = self.bits(column)?.map(|bits| SignedDuration::from_micros(bits.cast_signed()));
-        Ok(since_epoch.and_then(|since| DATABASE_EPOCH.checked_add(since).ok()).filter(|time| *time >= EARLIEST_TIME))
+    fn value<T: FromStr>(&mut self) -> Result<T> {
+        self.optional_value()?.ok_or_else(malformed)
     }
 }
 
-/// As an element of a `tid[]` constant.
-impl fmt::Display for Place {
+impl FromStr for Ctid {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (page, item) = text.trim_matches(['(', ')']).split_once(',').ok_or(())?;
+        Ok(Self { page: page.parse().map_err(drop)?, item: item.parse().map_err(drop)? })
+    }
+}
+
+/// As an element of an array constant.
+impl fmt::Display for Ctid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut page, mut item) = (itoa::Buffer::new(), itoa::Buffer::new());
-        let parts = ["\"(", page.format(self.0 >> 16), ",", item.format(self.0 as u16), ")\""];
-        parts.into_iter().try_for_each(|part| f.write_str(part))
+        write!(f, "\"({},{})\"", self.page, self.item)
     }
 }
 
-fn undecodable(cause: impl fmt::Display) -> crate::Error {
-    crate::Error::failed(cause).about("a row cannot be decoded")
+pub(super) fn malformed() -> Error {
+    Error::new(ErrorKind::Schema, "the database gave an event of an unknown shape")
+        .with_remedy("undo the changes that were made to the outbox's tables or functions")
 }
 
 fn lists(names: &str, name: &str) -> bool {
@@ -179,4 +207,15 @@ fn own_headers(json: &str) -> Option<Vec<(String, String)>> {
     let object: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
     let text = |value: &RawValue| serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().to_owned()));
     Some(object.into_iter().filter_map(|(name, value)| Some((name, text(value)?))).collect())
+}
+
+/// What a hand edit has made unreadable names nobody, until `sweep.sql` repairs it.
+fn waiting_destinations(json: &str) -> Vec<(String, Option<String>)> {
+    #[derive(serde::Deserialize)]
+    struct Stored {
+        topic: Option<String>,
+    }
+    let object: BTreeMap<String, &RawValue> = serde_json::from_str(json).unwrap_or_default();
+    let topic = |value: &RawValue| serde_json::from_str::<Stored>(value.get()).ok()?.topic;
+    object.into_iter().map(|(name, value)| (name, topic(value))).collect()
 }

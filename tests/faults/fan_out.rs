@@ -3,15 +3,15 @@
 use serde_json::json;
 
 use crate::{
-    scene::{PROMPTLY, Scene, wait_for_parked, wait_for_status},
+    scene::{PROMPTLY, Scene, wait_for_lacking, wait_for_parked, wait_for_status},
     support::{Broker, Kind, assert_in_order, assert_no_duplicates, eventually_within, ids, on_each_broker},
 };
 
-on_each_broker!(a_silent_broker_delays_the_other_once);
+on_each_broker!(a_silent_broker_does_not_delay_the_other);
 
 const TO_BOTH: &str = "[[routes]]\nto = [\"main\", \"other\"]";
 
-async fn a_silent_broker_delays_the_other_once(kind: Kind) {
+async fn a_silent_broker_does_not_delay_the_other(kind: Kind) {
     let mut scene = Scene::new(Kind::Redis).await;
     let other = if kind == Kind::Redis { Broker::private(kind, &[]).await } else { Broker::new(kind) };
     other.create(&scene.topic).await;
@@ -28,13 +28,13 @@ async fn a_silent_broker_delays_the_other_once(kind: Kind) {
     };
     scene.write_many(500, 1000).await;
     caught_up(&scene).await;
-    wait_for_parked(&scene.db, 1000).await;
+    wait_for_lacking(&scene.db, "other", 1000).await;
     // Were each round to wait for the silent broker, these would take a minute.
     let rounds = async {
         for _ in 0..10 {
             scene.write_many(500, 100).await;
             caught_up(&scene).await;
-            wait_for_parked(&scene.db, scene.written.len() as i64 - 500).await;
+            wait_for_lacking(&scene.db, "other", scene.written.len() as i64 - 500).await;
         }
     };
     tokio::time::timeout(PROMPTLY, rounds).await.expect("the healthy broker is delayed again and again");
@@ -62,7 +62,7 @@ async fn a_large_backlog_passes_a_silent_broker() {
 
     proxy.stall();
     scene.write_many(2000, 20_000).await;
-    wait_for_parked(&scene.db, 20_000).await;
+    wait_for_lacking(&scene.db, "other", 20_000).await;
     assert_in_order(&scene.broker.read(&scene.topic).await, &scene.written);
     proxy.cut();
     proxy.resume();

@@ -4,7 +4,7 @@
 use sqlx::AssertSqlSafe;
 
 use crate::{
-    scene::Scene,
+    scene::{Scene, heartbeats},
     support::{Kind, Process, Proxy, eventually},
 };
 
@@ -33,7 +33,7 @@ async fn assert_each_finished_once(scene: &Scene, relay: &Process) {
 #[tokio::test]
 async fn rows_that_have_moved_are_found() {
     let (scene, proxy, relay) = about_to_mark().await;
-    scene.db.execute("UPDATE outbox.events SET schema_version = 2 WHERE seq % 2 = 0").await;
+    scene.db.execute("UPDATE outbox.events SET schema_version = schema_version WHERE seq % 2 = 0").await;
     scene.db.execute("VACUUM FULL outbox.events_pending").await;
     proxy.resume();
     assert_each_finished_once(&scene, &relay).await;
@@ -60,21 +60,22 @@ async fn race_with(change: &str) {
     let mut rival = scene.db.pool.begin().await.unwrap();
     sqlx::raw_sql(AssertSqlSafe(change)).execute(&mut *rival).await.unwrap();
     proxy.resume();
-    let waits = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-    eventually("the mark waits", async || scene.db.value::<i64>(waits).await > 0).await;
+    let waits = "SELECT EXISTS (SELECT FROM outbox.deliveries WHERE acked_at IS NOT NULL) OR EXISTS (
+                     SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory')";
+    eventually("the mark has run into it", async || scene.db.value::<bool>(waits).await).await;
     rival.commit().await.unwrap();
     assert_each_finished_once(&scene, &relay).await;
 }
 
 #[tokio::test]
-async fn a_row_is_edited_during_the_mark() {
-    race_with("UPDATE outbox.events SET schema_version = 2 WHERE seq = 7").await;
+async fn a_row_is_rewritten_during_the_mark() {
+    race_with("UPDATE outbox.events SET schema_version = schema_version WHERE seq = 7").await;
 }
 
 #[tokio::test]
 async fn another_relay_finishes_a_row_during_the_mark() {
     race_with(
-        "SELECT outbox.mark(ARRAY[ctid], uuid_send(id), '{[7,7]}', false, '{main}', NULL, true)
+        "SELECT outbox.mark(ARRAY[ctid], ARRAY[id], '{[7,7]}', '[{\"events\": 1, \"acked\": [\"main\"]}]')
          FROM outbox.events_pending WHERE seq = 7",
     )
     .await;
@@ -83,28 +84,28 @@ async fn another_relay_finishes_a_row_during_the_mark() {
 #[tokio::test]
 async fn another_relay_parks_a_row_during_the_mark() {
     race_with(
-        "SELECT outbox.settle(gen_random_uuid(), json_build_array(json_build_object(
-             'id', id, 'seq', seq, 'line', aggregate_key, 'destination', 'main', 'kind', 'waiting', 'opens', true,
-             'topic', 'any', 'attempts', 0, 'delay_ms', 3600000)), true)
+        "SELECT outbox.record(gen_random_uuid(), jsonb_build_array(jsonb_build_object(
+             'id', id, 'seq', seq, 'line', aggregate_key, 'destination', 'main', 'kind', 'waiting', 'edits', 0,
+             'topic', 'any', 'attempts', 0, 'delay_ms', 3600000, 'route', 0)), '{\"0\": {}}')
          FROM outbox.events_pending WHERE seq = 7",
     )
     .await;
 }
 
 #[tokio::test]
-async fn marks_that_have_piled_up_go_in_transactions_of_a_bounded_size() {
-    const PILE: usize = 13_000;
+async fn reading_pauses_while_marks_pile_up() {
+    const PILE: usize = 40_000;
     let mut scene = Scene::new(Kind::Redis).await;
     scene.write_many(PILE, PILE).await;
     let mut obstacle = scene.db.pool.begin().await.unwrap();
-    sqlx::raw_sql("SELECT FROM outbox.events FOR UPDATE").execute(&mut *obstacle).await.unwrap();
+    sqlx::raw_sql("LOCK outbox.events_history IN SHARE MODE").execute(&mut *obstacle).await.unwrap();
     let _relay = scene.relay("");
-    scene.broker.wait_for(&scene.topic, PILE).await;
+    let sent = async || scene.broker.redis::<usize>(&["XLEN", &scene.topic.name]).await;
+    eventually("many are sent and not marked", async || sent().await >= 12_000).await;
+    heartbeats(&scene.db, 2).await;
+    assert!(sent().await <= 16_000, "a crash would repeat {} events", sent().await);
     obstacle.commit().await.unwrap();
-
     scene.all_arrive_once().await;
-    let largest = "SELECT count(*) FROM outbox.events GROUP BY processed_at ORDER BY 1 DESC LIMIT 1";
-    assert!(scene.db.value::<i64>(largest).await <= 6000);
 }
 
 /// As when an ORM fills in every column, or someone copies a row from the history.

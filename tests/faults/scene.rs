@@ -87,7 +87,7 @@ impl Scene {
     pub async fn all_arrive(&self) -> Vec<Message> {
         self.db.wait_for("PROCESSED", self.written.len()).await;
         let leftovers = "SELECT (SELECT count(*) FROM outbox.deliveries) + (SELECT count(*) FROM outbox.holds)";
-        eventually("the slow path is empty", async || self.db.value::<i64>(leftovers).await == 0).await;
+        eventually("nothing is parked", async || self.db.value::<i64>(leftovers).await == 0).await;
         let messages = self.broker.read(&self.topic).await;
         assert_in_order(&messages, &self.written);
         messages
@@ -132,10 +132,18 @@ pub async fn mend(db: &Database) {
     db.execute("UPDATE outbox.events SET created_at = now() WHERE status = 'DEAD'").await;
 }
 
-/// Waits until exactly `count` deliveries are on the slow path.
+/// Waits until exactly `count` deliveries are parked.
 pub async fn wait_for_parked(db: &Database, count: i64) {
     let parked = async || db.value::<i64>("SELECT count(*) FROM outbox.deliveries").await == count;
     eventually(&format!("{count} deliveries are parked"), parked).await;
+}
+
+/// Waits until the rows say of exactly `count` events that a destination lacks them, be they parked for it or not.
+pub async fn wait_for_lacking(db: &Database, destination: &str, count: i64) {
+    let sql = format!(
+        "SELECT count(*) FROM outbox.events_pending WHERE waiting_for ? '{destination}' OR '{destination}' = ANY (parked_for)"
+    );
+    eventually(&format!("{destination} lacks {count} events"), async || db.value::<i64>(&sql).await == count).await;
 }
 
 /// Waits until `outboxd status` says `text`.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use outboxd::{config::Config, routing::Router};
+use outboxd::{Relay, config::Config};
 
 use crate::support::outboxd;
 
@@ -23,8 +23,11 @@ async fn every_shipped_configuration_loads() {
         }
         command.succeed().await;
 
-        let config: Config = variable.replace_all(&text, "placeholder").parse().unwrap();
-        let destinations: Vec<_> = config.destinations.into_keys().collect();
-        Router::new(&config.routes, &destinations).unwrap_or_else(|error| panic!("{}: {error}", file.display()));
+        // Functions stand in for the brokers, whose certificates do not exist here, so that the routes are checked.
+        let mut config: Config = variable.replace_all(&text, "placeholder").parse().unwrap();
+        config.database.url = "postgres://127.0.0.1/unused".into();
+        let names = std::mem::take(&mut config.destinations).into_keys();
+        let relay = names.fold(Relay::builder(config), |relay, name| relay.handler(&name, |_| async { Ok(()) }));
+        relay.build().unwrap_or_else(|error| panic!("{}: {error}", file.display()));
     }
 }

@@ -25,6 +25,12 @@ pub struct Kafka {
 }
 
 impl Kafka {
+    pub(in crate::broker) fn address(&self) -> String {
+        let mut brokers: Vec<_> = self.brokers.split(',').map(|broker| broker.trim().to_lowercase()).collect();
+        brokers.sort_unstable();
+        format!("Kafka at {}", brokers.join(","))
+    }
+
     pub(in crate::broker) fn from_url(url: &str) -> Result<Self> {
         let fix = "write kafka://HOST:PORT[,HOST:PORT], and put logins in a configuration file";
         let brokers =

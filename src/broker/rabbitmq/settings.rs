@@ -26,6 +26,14 @@ pub struct RabbitMq {
 }
 
 impl RabbitMq {
+    pub(in crate::broker) fn address(&self) -> crate::Result<String> {
+        let url = self.url.reveal_url("the RabbitMQ URL", &["amqp", "amqps"])?;
+        let port = url.port().unwrap_or(if url.scheme() == "amqps" { 5671 } else { 5672 });
+        let path = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy();
+        let (host, virtual_host) = (url.host_str().unwrap_or_default().to_lowercase(), path.trim_start_matches('/'));
+        Ok(format!("the exchange `{}` of RabbitMQ at {host}:{port}/{virtual_host}", self.exchange))
+    }
+
     pub(in crate::broker) fn from_url(url: Secret) -> Self {
         Self { url, exchange: default_exchange(), allow_unroutable: false, tls: Tls::default() }
     }

@@ -42,6 +42,23 @@ pub struct Redis {
 }
 
 impl Redis {
+    pub(in crate::broker) fn address(&self) -> crate::Result<String> {
+        let server = |url: &Secret| {
+            let url = url.reveal_url("the Redis URL", &["redis", "rediss", "valkey", "valkeys"])?;
+            let in_query = url.query_pairs().find(|(name, _)| name == "db").map(|(_, number)| number.into_owned());
+            let database: u32 = in_query.as_deref().unwrap_or(url.path().trim_matches('/')).parse().unwrap_or(0);
+            Ok(format!(
+                "{}:{}/{database}",
+                url.host_str().unwrap_or_default().to_lowercase(),
+                url.port().unwrap_or(6379)
+            ))
+        };
+        let mut sentinels = self.sentinels.iter().map(server).collect::<crate::Result<Vec<_>>>()?;
+        sentinels.sort_unstable();
+        let through = if sentinels.is_empty() { String::new() } else { format!(" through {}", sentinels.join(",")) };
+        Ok(format!("Redis at {}{through}", server(&self.url)?))
+    }
+
     pub(in crate::broker) fn from_url(url: Secret) -> Self {
         Self {
             url,

@@ -1,43 +1,58 @@
--- Finishes events that a relay has delivered: PROCESSED, or DISCARDED when nobody took them. They all come from the
--- fast path, or else they are all `parked` and one destination has acknowledged them. `places` are where they were
--- read, rising, and `ids` their IDs end to end, in the same order. A place, an ID and a sequence number can each come
--- to name another event, so all three must match.
-CREATE OR REPLACE FUNCTION outbox.mark(places tid[], ids bytea, seqs int8multirange, parked boolean, acked text[], reason text, keep boolean)
-RETURNS void LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
-SET row_security = off AS $$
+-- The quick way to record acknowledgements. It does all that it is given or, if anything is unusual, does nothing and
+-- returns false. The relay then calls outbox.record, which copes with everything.
+--
+-- `ctids` are where the events were read. Each of the `groups` takes the next `events` of them, in rising order, and says
+-- who `acked` them and which destinations they are still `waiting_for`.
+CREATE OR REPLACE FUNCTION outbox.mark(ctids tid[], ids uuid[], seqs int8multirange, groups jsonb) RETURNS boolean
+LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_bitmapscan = off SET lock_timeout = '50ms' AS $$
+DECLARE
+    alike record;
+    taken integer := 0;
+    their_ids uuid[];
+    their_ctids tid[];
+    marked integer;
 BEGIN
-    IF parked THEN
-        PERFORM outbox.lock_deliveries();
-    END IF;
-    -- What this checks stays true: the caller's snapshot keeps vacuum from giving any of these places to another row.
-    IF ids = (SELECT string_agg(uuid_send(id), '') FROM outbox.events_pending WHERE ctid = ANY (places) AND seq <@ seqs) THEN
-        BEGIN
-            IF parked THEN
-                PERFORM outbox.close_last_deliveries(places, acked[1]);
-            END IF;
-            IF outbox.finish(places, parked, acked, reason, NULL, keep) = cardinality(places) THEN
-                RETURN;
-            END IF;
-            RAISE serialization_failure;
-        EXCEPTION WHEN serialization_failure OR unique_violation THEN
-            NULL;
-        END;
+    -- An aggregate's marks commit in order, so none may pass an acknowledgement that could not be marked.
+    IF EXISTS (SELECT FROM outbox.deliveries WHERE acked_at IS NOT NULL) THEN
+        PERFORM FROM outbox.events_pending e WHERE e.id = ANY (ids)
+            AND (SELECT true FROM outbox.deliveries d WHERE d.line = e.aggregate_key AND d.acked_at IS NOT NULL LIMIT 1) LIMIT 1;
+        IF FOUND THEN
+            RETURN false;
+        END IF;
     END IF;
 
-    -- Some still wait for another destination, or have been moved, parked or finished meanwhile. The acknowledgements
-    -- count all the same.
-    PERFORM outbox.lock_deliveries();
-    PERFORM outbox.conclude(ARRAY(
-        SELECT (e.id, e.seq, coalesce(delivery.line, e.aggregate_key), answer.destination, answer.kind,
-                NULL, NULL, NULL, reason, NULL, NULL)::outbox.outcome
-        FROM outbox.events_pending e
-        CROSS JOIN (SELECT unnest(acked), 'acked' UNION ALL SELECT NULL, 'dropped' WHERE reason IS NOT NULL) answer (destination, kind)
-        LEFT JOIN LATERAL (
-            SELECT d.line FROM outbox.deliveries d
-            WHERE d.event_id = e.id AND d.seq + 0 = e.seq AND d.destination || '' = answer.destination LIMIT 1
-        ) delivery ON true
-        WHERE e.id = ANY (ARRAY(SELECT encode(substr(ids, start, 16), 'hex')::uuid FROM generate_series(1, length(ids), 16) start))
-          AND e.seq <@ seqs), keep);
+    FOR alike IN
+        SELECT *, outbox.waiting_reason(g.waiting_for) AS reason
+        FROM jsonb_to_recordset(groups) g (events integer, acked text[], waiting_for jsonb)
+    LOOP
+        their_ids := ids[taken + 1 : taken + alike.events];
+        their_ctids := ctids[taken + 1 : taken + alike.events];
+        taken := taken + alike.events;
+        -- A ctid, an ID and a sequence number can each come to name another event, so all three must match. That stays
+        -- true: the caller's snapshot keeps vacuum from giving any of these ctids to another row.
+        IF their_ids <> ARRAY(SELECT id FROM outbox.events_pending WHERE ctid = ANY (their_ctids) AND seq <@ seqs) THEN
+            their_ctids := ARRAY(SELECT ctid FROM outbox.events_pending WHERE id = ANY (their_ids) AND seq <@ seqs);
+        END IF;
+
+        IF alike.waiting_for IS NULL THEN
+            marked := outbox.archive(their_ctids, false, alike.acked, NULL::text, NULL::text);
+        ELSE
+            UPDATE outbox.events_pending
+            SET waiting_for = coalesce(waiting_for - alike.acked, alike.waiting_for), last_error = alike.reason,
+                delivered_to = CASE WHEN waiting_for IS NOT NULL THEN delivered_to END || alike.acked,
+                discard_reason = CASE WHEN waiting_for IS NOT NULL THEN discard_reason END
+            WHERE ctid = ANY (their_ctids) AND stage = 'ready' AND edits IS NULL AND parked_for IS NULL
+              AND (waiting_for IS NULL OR (waiting_for ?& alike.acked AND waiting_for - alike.acked <> '{}'));
+            GET DIAGNOSTICS marked = ROW_COUNT;
+        END IF;
+        IF marked < alike.events THEN
+            RAISE no_data_found;
+        END IF;
+    END LOOP;
+    RETURN true;
+EXCEPTION WHEN OTHERS THEN
+    RETURN false;
 END
 $$;

@@ -1,8 +1,8 @@
 -- Deletes the oldest PROCESSED and DISCARDED events finished more than `age` ago, from `since` on. It names the
 -- history's partition, so it cannot touch an undelivered event.
 CREATE OR REPLACE FUNCTION outbox.purge(age interval, since timestamptz, max_rows integer) RETURNS json LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
-SET row_security = off AS $$
+SET enable_seqscan = off SET enable_sort = off
+SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     result json;
 BEGIN

@@ -1,19 +1,10 @@
--- Puts delayed events that are due on the fast path. Each gets a new sequence number, drawn through the parent
--- table like an insert's, so that every relay's cursor finds it.
+-- Requeues the delayed events that are due, and returns how many.
 CREATE OR REPLACE FUNCTION outbox.release_delayed(max_rows integer) RETURNS integer LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
-SET plan_cache_mode = force_generic_plan SET row_security = off AS $$
-DECLARE
-    due uuid;
-    released integer := 0;
+SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 BEGIN
-    FOR due IN
-        SELECT id FROM outbox.events_pending WHERE stage = 'delayed' AND deliver_at <= now()
-        ORDER BY deliver_at, seq LIMIT max_rows FOR UPDATE SKIP LOCKED
-    LOOP
-        UPDATE outbox.events SET seq = DEFAULT, stage = 'ready' WHERE id = due AND status IN ('PENDING', 'DEAD');
-        released := released + 1;
-    END LOOP;
-    RETURN released;
+    RETURN outbox.requeue(ARRAY(
+        SELECT id FROM outbox.events_pending WHERE stage = 'delayed' AND coalesce(reroute_at, deliver_at) <= now()
+        ORDER BY coalesce(reroute_at, deliver_at), seq LIMIT max_rows FOR UPDATE SKIP LOCKED));
 END
 $$;

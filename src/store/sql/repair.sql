@@ -1,36 +1,40 @@
--- Follows edits made by hand in the given lines: drops the deliveries of events that are gone, and revives the DEAD
--- ones of events that were set to PENDING.
+-- Follows what was done by hand to the events of these lines. It drops the deliveries of events that are gone, revives
+-- the DEAD ones of events that were set to PENDING, and forgets acknowledgements of content that was edited since.
 CREATE OR REPLACE FUNCTION outbox.repair(lines bigint[]) RETURNS void LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_nestloop = off SET enable_mergejoin = off
-SET jit = off SET plan_cache_mode = force_generic_plan SET row_security = off AS $$
+SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_memoize = off AS $$
 DECLARE
-    outcomes outbox.outcome[];
+    revived jsonb;
 BEGIN
     PERFORM outbox.lock_deliveries();
-    -- The limit keeps the call short, and is shared out so that a long line hides no other's head. What is left
-    -- heads its line next, and is repaired then.
-    outcomes := ARRAY(
-        SELECT (event_id, seq, line, destination, CASE WHEN status IS NULL THEN 'void' ELSE 'changed' END,
-                NULL, NULL, NULL, NULL, NULL, NULL)::outbox.outcome
-        FROM (
-            SELECT d.*, (SELECT e.status FROM outbox.events_pending e WHERE e.id = d.event_id AND e.seq = d.seq) AS status
-            FROM outbox.holds h, LATERAL (
-                SELECT * FROM outbox.deliveries d WHERE d.line = h.line AND d.destination = h.destination
-                ORDER BY d.seq LIMIT 1 + 10000 / cardinality(lines)
-            ) d
-            WHERE h.line = ANY (lines)
+    WITH fronts AS MATERIALIZED (
+        -- The limit keeps the call short, and is shared out so that a long line hides no other's head. What is left
+        -- heads its line next, and is repaired then.
+        SELECT d.*, e.status,
+               -- The events behind an edited one go again too, so that an aggregate's last copy is its newest.
+               bool_or(d.acked_edits <> e.edits) OVER (PARTITION BY d.line, d.destination ORDER BY d.seq) AS is_outdated
+        FROM outbox.holds h, LATERAL (
+            SELECT d.ctid AS place, d.* FROM outbox.deliveries d WHERE d.line = h.line AND d.destination = h.destination
+            ORDER BY d.seq LIMIT 1 + 20000 / cardinality(lines)
         ) d
-        WHERE status IS NULL OR (status = 'PENDING' AND next_try_at = 'infinity'));
+        LEFT JOIN LATERAL (
+            -- `+ 0` keeps the planner off the indexes on seq.
+            SELECT e.status, coalesce(e.edits, 0) AS edits FROM outbox.events_pending e WHERE e.id = d.event_id AND e.seq + 0 = d.seq
+        ) e ON true
+        WHERE h.line = ANY (lines)
+    ), orphans AS (
+        DELETE FROM outbox.deliveries WHERE ctid = ANY (ARRAY(SELECT place FROM fronts WHERE status IS NULL))
+    ), fresh_starts AS (
+        UPDATE outbox.deliveries SET attempts = 0, reason = NULL, remedy = NULL, next_try_at = now(), acked_at = NULL, acked_edits = NULL
+        WHERE ctid = ANY (ARRAY(
+            SELECT place FROM fronts
+            WHERE (status = 'PENDING' AND next_try_at = 'infinity') OR (status IS NOT NULL AND is_outdated AND acked_at IS NOT NULL)))
+        RETURNING event_id
+    )
+    SELECT jsonb_agg(e) INTO revived FROM (
+        SELECT id, seq FROM outbox.events_pending WHERE id = ANY (ARRAY(SELECT event_id FROM fresh_starts)) FOR UPDATE SKIP LOCKED) e;
 
-    UPDATE outbox.deliveries SET attempts = 0, reason = NULL, next_try_at = now()
-    WHERE event_id = ANY (ARRAY(SELECT id FROM unnest(outcomes) WHERE kind = 'changed')) AND next_try_at = 'infinity';
-    -- An event finished by hand can be set back to PENDING by hand, and must then find the fast path.
-    UPDATE outbox.events_history SET stage = 'ready'
-    WHERE id = ANY (ARRAY(SELECT id FROM unnest(outcomes) WHERE kind = 'void')) AND stage <> 'ready';
-    PERFORM outbox.conclude(outcomes, true);
-    -- A hold can also outlive the last delivery of its line, and would then stop every read of its topic.
-    PERFORM outbox.update_holds(ARRAY(
-        SELECT (event_id, seq, line, destination, 'changed', NULL, NULL, NULL, NULL, NULL, NULL)::outbox.outcome
-        FROM outbox.holds WHERE line = ANY (lines)));
+    PERFORM outbox.update_holds(array_agg(line), array_agg(destination)) FROM outbox.holds WHERE line = ANY (lines);
+    PERFORM outbox.update_events(revived);
 END
 $$;

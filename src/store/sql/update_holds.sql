@@ -1,19 +1,19 @@
--- Makes outbox.holds name the first delivery of each line that `outcomes` touch.
-CREATE OR REPLACE FUNCTION outbox.update_holds(outcomes outbox.outcome[]) RETURNS void LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_nestloop = off SET enable_mergejoin = off
-SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+-- Makes outbox.holds name the first delivery of each of these lines, at the destination in the same position.
+CREATE OR REPLACE FUNCTION outbox.update_holds(lines bigint[], destinations text[]) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_memoize = off AS $$
 BEGIN
     WITH heads AS MATERIALIZED (
         SELECT touched.*, head.*
-        FROM (SELECT DISTINCT line, destination FROM unnest(outcomes)) touched
+        FROM (SELECT DISTINCT line, destination COLLATE "C" FROM unnest(lines, destinations) given (line, destination)) touched
         LEFT JOIN LATERAL (
             SELECT d.seq, d.next_try_at, d.event_id, d.topic FROM outbox.deliveries d
             WHERE d.line = touched.line AND d.destination = touched.destination ORDER BY d.seq LIMIT 1
         ) head ON true
     ), emptied AS (
-        DELETE FROM outbox.holds h USING heads
-        WHERE h.line = ANY (ARRAY(SELECT line FROM heads WHERE seq IS NULL))
-          AND (h.line, h.destination) = (heads.line, heads.destination) AND heads.seq IS NULL
+        DELETE FROM outbox.holds WHERE ctid = ANY (ARRAY(
+            SELECT (SELECT h.ctid FROM outbox.holds h WHERE (h.line, h.destination) = (heads.line, heads.destination))
+            FROM heads WHERE seq IS NULL))
     )
     INSERT INTO outbox.holds AS h (line, destination, seq, next_try_at, event_id, topic)
     SELECT * FROM heads WHERE seq IS NOT NULL
