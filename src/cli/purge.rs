@@ -32,8 +32,8 @@ pub(super) async fn run(Args { older_than, change }: Args, config: Config) -> Re
 
 /// An age at which nobody would still keep an event. A guess could delete history that a relay is set to keep.
 async fn longest_retention(store: &Store, configured: Retention) -> Result<Duration> {
-    store.stated_retention().await?.max(configured.processed).ok_or_else(|| {
-        Error::config("no relay has stated how long events are kept")
+    store.retention_in_force().await?.max(configured.processed).ok_or_else(|| {
+        Error::config("no relay has run yet to say how long events are kept")
             .with_remedy("pass --older-than, or a --config with [retention]")
     })
 }

@@ -27,7 +27,7 @@ const RELAYING: &[&str] = sql_files!("sql":
     "require_functions", "lane_of", "lanes_of", "heartbeat",
     "horizon", "advance_sequence", "loaded", "is_for", "read_ready", "find_overlooked",
     "is_sound", "parked_topics", "read_parked",
-    "retention", "waiting_reason", "archive", "mark", "lock_deliveries", "update_holds", "update_events", "apply_outcomes",
+    "retention", "copied_columns", "waiting_reason", "archive", "mark", "lock_deliveries", "update_holds", "update_events", "apply_outcomes",
     "record", "reject_unrouted", "drop_events",
     "requeue", "release_delayed", "due_unrouted", "is_stranded", "restage", "repair", "sweep", "purge",
 );

@@ -4,6 +4,8 @@
 //! lose. A plan must then be good whether a table is empty, huge or never analysed. So the functions reach every table by
 //! `ctid` or through one index, and switch the other plans off.
 //!
+//! An application may add columns to the events, so in the functions that read those a variable wins over a column.
+//!
 //! Every argument is cast to its exact type, so that no function of the same name that somebody else has put in the
 //! schema can be a better match.
 
@@ -29,6 +31,8 @@ pub(crate) use reading::{
     Budget, FETCH, Horizon, Overlooked, OverlookedQuery, ParkedQuery, ParkedTopic, ReadyQuery, ReadyRows,
 };
 pub(crate) use recording::{DeliveryRecord, Mark, MarkedEvent, Record, Unrouted, Waiting};
+#[cfg(test)]
+pub(crate) use row::ParkedDelivery;
 pub(crate) use row::{Ctid, Row};
 use serde::de::DeserializeOwned;
 

@@ -22,9 +22,9 @@ pub(crate) struct DueUnrouted {
 }
 
 impl Store {
-    /// How long the outbox keeps finished events, if a relay has ever stated that.
-    pub(crate) async fn stated_retention(&self) -> Result<Option<Duration>> {
-        self.seconds("SELECT extract(epoch FROM retention) FROM outbox.settings").await
+    /// How long the outbox keeps finished events, unless no relay has ever run, and so nobody has decided that.
+    pub(crate) async fn retention_in_force(&self) -> Result<Option<Duration>> {
+        self.seconds("SELECT extract(epoch FROM outbox.retention()) FROM outbox.settings WHERE retention IS NOT NULL OR destinations <> '{}'").await
     }
 
     /// How long the outbox keeps finished events, be it by default.

@@ -7,8 +7,12 @@ use tokio::time::sleep;
 
 use crate::{
     support::Kind,
+    workload,
     world::{RELAYS, SERVERS, World},
 };
+
+/// Bytes a second.
+const UNLIMITED: u64 = 1 << 40;
 
 #[derive(Clone, Copy)]
 pub struct Fault {
@@ -24,6 +28,10 @@ enum Harm {
     Freeze(usize),
     Connections(usize, Network),
     Crash(usize),
+    /// A transaction keeps some undelivered rows locked.
+    RowLocks,
+    /// An event on which Redis hangs up.
+    Poison,
 }
 
 #[derive(Clone, Copy)]
@@ -35,6 +43,7 @@ enum Network {
     StallAndCut,
     LoseReplies,
     HalfOpen,
+    Slow,
 }
 
 /// Faults without end. They are dealt from a shuffled deck, so that a short run has many kinds.
@@ -49,13 +58,17 @@ pub fn plan(random: &mut fastrand::Rng) -> impl Iterator<Item = Fault> {
             let ways = [Network::Refuse, Network::Stall, Network::StallAndCut, Network::LoseReplies, Network::HalfOpen];
             deck.extend(proxies.into_iter().zip(ways).map(|(proxy, way)| Harm::Connections(proxy, way)));
         }
+        random.shuffle(&mut proxies);
+        deck.extend(proxies[..2].iter().map(|&proxy| Harm::Connections(proxy, Network::Slow)));
+        deck.extend([Harm::RowLocks, Harm::RowLocks, Harm::Poison]);
         deck.extend((0..SERVERS.len()).map(Harm::Crash));
         random.shuffle(&mut deck);
         let fault = |harm| {
             // A freeze and a stall are often longer than a lease or a deadline.
             let millis = match harm {
                 Harm::Freeze(_) => 4000..11_000,
-                Harm::Connections(_, Network::Stall) => 1000..10_000,
+                Harm::Connections(_, Network::Stall | Network::Slow) | Harm::RowLocks => 1000..10_000,
+                Harm::Poison => 8000..15_000,
                 _ => 300..3000,
             };
             Fault { harm, lasts: Duration::from_millis(random.u64(millis)) }
@@ -95,13 +108,17 @@ impl Fault {
                     Network::Stall | Network::StallAndCut => proxy.stall(),
                     Network::LoseReplies => proxy.stall_replies(),
                     Network::HalfOpen => proxy.abandon(),
+                    Network::Slow => proxy.throttle(100_000),
                 }
                 sleep(self.lasts).await;
                 if matches!(way, Network::StallAndCut | Network::LoseReplies) {
                     proxy.cut();
                 }
+                proxy.throttle(UNLIMITED);
                 proxy.resume();
             }
+            Harm::RowLocks => workload::lock_rows(&world.db, self.lasts).await,
+            Harm::Poison => workload::poison(&world.db, self.lasts).await,
             Harm::Crash(number) => {
                 let _turn = world.servers[number].lock().await;
                 world.db.stack.kill(SERVERS[number]).await;
@@ -118,6 +135,8 @@ impl fmt::Display for Fault {
             Harm::Kill(number) => write!(f, "kill relay {number}"),
             Harm::Terminate(number) => write!(f, "stop relay {number}"),
             Harm::Freeze(number) => write!(f, "freeze relay {number}"),
+            Harm::RowLocks => write!(f, "lock undelivered rows"),
+            Harm::Poison => write!(f, "write an event on which redis hangs up"),
             Harm::Crash(number) => write!(f, "crash {}", SERVERS[number]),
             Harm::Connections(number, way) => {
                 f.write_str(match way {
@@ -126,6 +145,7 @@ impl fmt::Display for Fault {
                     Network::StallAndCut => "stall, then cut,",
                     Network::LoseReplies => "lose the replies on",
                     Network::HalfOpen => "leave half-open",
+                    Network::Slow => "slow down",
                 })?;
                 match Kind::ALL.get(number) {
                     Some(kind) => write!(f, " the connections to {}", kind.name()),

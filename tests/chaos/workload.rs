@@ -13,7 +13,7 @@ use sqlx::PgPool;
 use tokio::time::{sleep, sleep_until};
 
 use crate::{
-    support::{Database, Kind, PATIENCE},
+    support::{Database, Kind, PATIENCE, eventually},
     world::{ROUTES, World},
 };
 
@@ -108,11 +108,45 @@ impl Workload {
 
 /// Corrects and replays DEAD events for ever. While the database is down that fails, and the next round makes up.
 pub async fn mend_and_replay(world: Arc<World>) {
-    let mend = "UPDATE outbox.events_pending SET created_at = now(), headers = NULL WHERE status = 'DEAD'";
+    let mend =
+        "UPDATE outbox.events_pending SET created_at = now(), headers = NULL, payload = rtrim(payload::text)::json
+                WHERE status = 'DEAD'";
     loop {
         sleep(Duration::from_millis(500)).await;
         if sqlx::raw_sql(mend).execute(&world.db.pool).await.is_ok_and(|done| done.rows_affected() > 0) {
             world.db.outboxd(&["replay", "--status", "DEAD"]).output().await;
         }
     }
+}
+
+/// Keeps the first undelivered rows that it finds locked for a while.
+pub async fn lock_rows(db: &Database, lasts: Duration) {
+    let lock = async {
+        let mut transaction = db.pool.begin().await?;
+        let some = "SELECT FROM outbox.events_pending LIMIT 20 FOR UPDATE SKIP LOCKED";
+        while sqlx::raw_sql(some).execute(&mut *transaction).await?.rows_affected() == 0 {
+            sleep(Duration::from_millis(2)).await;
+        }
+        std::future::pending::<sqlx::Result<()>>().await
+    };
+    // A crash of the database ends it early.
+    let _ = tokio::time::timeout(lasts, lock).await;
+}
+
+/// Writes an event that is padded beyond what Redis reads, and takes the padding off after a while if no operator has.
+pub async fn poison(db: &Database, lasts: Duration) {
+    let route = ROUTES.iter().position(|kinds| *kinds == [Kind::Redis]).unwrap();
+    let write = format!(
+        "WITH changed AS (UPDATE accounts SET version = version + 1 WHERE id = {account} RETURNING *),
+         noted AS (INSERT INTO ledger SELECT gen_random_uuid(), id, version, route, true FROM changed RETURNING *)
+         INSERT INTO outbox.events (id, event_type, aggregate_type, aggregate_id, payload)
+         SELECT event_id, 'route{route}.changed', 'route{route}', account,
+                (format('[%s,%s]', account, version) || repeat(' ', 3000000))::json FROM noted",
+        account = route + 10 * ROUTES.len(),
+    );
+    let succeeds = async |sql: &str| sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&db.pool).await.is_ok();
+    eventually("the poison is written", async || succeeds(&write).await).await;
+    sleep(lasts).await;
+    let unpad = "UPDATE outbox.events_pending SET payload = rtrim(payload::text)::json WHERE size > 1000000";
+    eventually("the padding is off", async || succeeds(unpad).await).await;
 }

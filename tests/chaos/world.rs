@@ -31,7 +31,7 @@ impl World {
     pub async fn start() -> Self {
         let stack = Stack::private();
         // The others keep what they have acknowledged through a crash of their process as they are.
-        stack.configure("redis", &["appendonly yes", "appendfsync always"]).await;
+        stack.configure("redis", &["appendonly yes", "appendfsync always", "client-query-buffer-limit 1mb"]).await;
         stack.up(&SERVERS).await;
         let db = Database::on(&stack).await;
 

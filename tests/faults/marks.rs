@@ -4,7 +4,7 @@
 use sqlx::AssertSqlSafe;
 
 use crate::{
-    scene::{Scene, heartbeats},
+    scene::{Scene, heartbeats, mend, wait_for_relays, wait_for_status},
     support::{Kind, Process, Proxy, eventually},
 };
 
@@ -124,4 +124,106 @@ async fn what_a_writer_puts_in_the_relays_own_columns_decides_nothing() {
     let ends: Vec<String> =
         scene.db.column("SELECT concat(status, delivered_to) FROM outbox.events ORDER BY seq").await;
     assert_eq!(ends, ["DISCARDED", "DISCARDED", "PROCESSED{main}"]);
+}
+
+#[tokio::test]
+async fn an_event_edited_in_flight_goes_again_with_those_behind_it_so_the_history_is_what_was_sent() {
+    let (mut scene, proxy, _relay) = about_to_mark().await;
+    scene.write(&scene.event("6").json("\"later\"")).await;
+    scene.db.execute("UPDATE outbox.events SET payload = '\"edited\"' WHERE seq = 7").await;
+    proxy.resume();
+    let messages = scene.all_arrive().await;
+    let own = messages.iter().filter(|message| message.header("aggregate-id") == Some("6"));
+    let payloads: Vec<_> = own.map(|message| message.text()).collect();
+    assert!(payloads.ends_with(&["\"edited\"", "\"later\""]), "{payloads:?}");
+    assert_eq!(messages.len(), payloads.len() + SENT - 1, "another aggregate was sent again");
+}
+
+#[tokio::test]
+async fn a_column_that_the_application_adds_is_kept() {
+    let mut scene = Scene::new(Kind::Redis).await;
+    let _relay = scene.relay("");
+    let columns = "ALTER TABLE outbox.events ADD \"Tenant\" text NOT NULL DEFAULT 'none', ADD takers text,
+                   ADD topic text, ADD owner text, ADD reason text, ADD destination text, ADD line text, ADD name text, ADD ids text,
+                   ADD shouted text GENERATED ALWAYS AS (upper(event_type)) STORED";
+    scene.db.execute(columns).await;
+    let insert = format!(
+        "INSERT INTO outbox.events (event_type, aggregate_type, aggregate_id, \"Tenant\", takers) VALUES ('a', '{}', '1', 'acme', 'x') RETURNING id",
+        scene.topic.aggregate_type
+    );
+    scene.written.push(scene.db.value(&insert).await);
+    scene.all_arrive_once().await;
+    scene.command("replay", scene.written[0]).await;
+    scene.db.wait_for("PROCESSED", 2).await;
+    assert_eq!(
+        scene.db.column::<String>("SELECT concat(\"Tenant\", takers, shouted) FROM outbox.events").await,
+        ["acmexA"; 2]
+    );
+
+    // Their names must not be taken for the relay's own, on any way that an event can go.
+    let bad = scene.write_bad("1").await;
+    scene.db.wait_for("DEAD", 1).await;
+    wait_for_status(&scene.db, "RFC 3339").await;
+    mend(&scene.db).await;
+    scene.db.outboxd(&["events", "show", &bad.to_string()]).succeed().await;
+    scene.db.outboxd(&["replay", "--reason", "RFC 3339"]).succeed().await;
+    scene.db.wait_for("PROCESSED", 3).await;
+}
+
+#[tokio::test]
+async fn a_locked_row_holds_only_its_aggregate_through_a_handover_and_a_crash() {
+    let mut scene = Scene::new(Kind::Redis).await;
+    scene.write_many(100, 200).await;
+    let mut locker = scene.db.pool.begin().await.unwrap();
+    let lock = "SELECT pg_backend_pid() FROM outbox.events WHERE seq = 1 FOR UPDATE";
+    let pid: i32 = sqlx::query_scalar(lock).fetch_one(&mut *locker).await.unwrap();
+    let mut first = scene.relay("");
+    scene.db.wait_for("PROCESSED", 198).await;
+    let doctor = scene.db.outboxd(&["doctor"]).output().await.stdout;
+    assert!(doctor.contains(&format!("pg_terminate_backend({pid})")), "{doctor}");
+
+    let _second = scene.relay("");
+    wait_for_relays(&scene.db, 2).await;
+    scene.write_many(100, 100).await;
+    scene.db.wait_for("PROCESSED", 297).await;
+    first.kill().await;
+    wait_for_relays(&scene.db, 1).await;
+    assert_eq!(scene.db.count("PROCESSED").await, 297);
+    locker.commit().await.unwrap();
+    scene.all_arrive_once().await;
+}
+
+#[tokio::test]
+async fn pending_rows_that_are_restored_after_their_delivery_can_be_sent_or_discarded() {
+    let mut scene = Scene::new(Kind::Redis).await;
+    scene.write_many(10, 10).await;
+    scene.db.execute("CREATE TABLE backup AS SELECT * FROM outbox.events").await;
+    let mut relay = scene.relay("");
+    scene.all_arrive_once().await;
+    relay.stop().await;
+
+    scene.db.execute("INSERT INTO outbox.events OVERRIDING SYSTEM VALUE SELECT * FROM backup").await;
+    scene.db.outboxd(&["discard", "--aggregate-id", "0"]).succeed().await;
+    scene.write_many(10, 10).await;
+    let relay = scene.relay("");
+    assert_eq!(scene.all_arrive().await.len(), 29);
+    assert_eq!(scene.db.count("PENDING").await, 0);
+    assert!(relay.complaints().is_empty(), "{}", relay.log());
+}
+
+#[tokio::test]
+async fn a_mark_that_the_database_refuses_fails_alone_with_a_reason_and_a_backoff() {
+    let mut scene = Scene::new(Kind::Redis).await;
+    scene.db.execute("ALTER TABLE outbox.events_history ADD CONSTRAINT picky CHECK (seq <> 3)").await;
+    scene.write_many(10, 100).await;
+    let relay = scene.relay("");
+    scene.db.wait_for("PROCESSED", 90).await;
+    wait_for_status(&scene.db, "the database refuses to mark it (SQLSTATE 23514, constraint picky)").await;
+    let backs_off = "SELECT next_try_at > now() + interval '1.5 s' FROM outbox.deliveries WHERE seq = 3";
+    eventually("the pauses have grown", async || scene.db.value::<bool>(backs_off).await).await;
+    scene.assert_private(&relay).await;
+
+    scene.db.execute("ALTER TABLE outbox.events_history DROP CONSTRAINT picky").await;
+    scene.all_arrive_once().await;
+    assert_eq!(scene.db.attempts().await, 0);
 }

@@ -12,16 +12,17 @@ on_each_broker!(order_holds_after_a_frozen_relay_wakes);
 /// Two relays. The first has sent events that have not reached the broker, and holds more behind them.
 async fn caught_in_the_act(scene: &mut Scene) -> (Proxy, Process, Process) {
     let proxy = scene.broker.proxy().await;
-    let victim = scene.db.relay(&(scene.broker.destination_via("main", &proxy) + QUICK_RETRIES));
+    let config = scene.broker.destination_via("main", &proxy) + QUICK_RETRIES;
+    let victim = scene.db.relay(&config);
     scene.write_many(50, 50).await;
     scene.all_arrive().await;
-    let survivor = scene.relay("");
+    let (victims_connections, survivor) = (proxy.connections(), scene.db.relay(&config));
     wait_for_relays(&scene.db, 2).await;
     // With a heartbeat to notice its end, this is how long a takeover can take.
     let lease: f64 = scene.db.value("SELECT date_part('epoch', max(expires_at - seen_at)) FROM outbox.relays").await;
     assert!(lease <= 8.0, "a lease lasts {lease} s");
 
-    proxy.stall();
+    proxy.stall_first(victims_connections);
     scene.write_many(50, 500).await;
     eventually("the relay has sent something", async || proxy.has_held_data()).await;
     (proxy, victim, survivor)

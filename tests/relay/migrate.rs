@@ -74,3 +74,50 @@ async fn a_database_that_is_not_utf8_is_refused() {
     db.execute(&format!("DROP DATABASE {name} WITH (FORCE)")).await;
     output.assert_fails(1, &["UTF8", "SQL_ASCII"]);
 }
+
+#[tokio::test]
+async fn another_tools_table_named_migrations_is_neither_trusted_nor_touched() {
+    let db = Database::empty().await;
+    db.execute("CREATE TABLE migrations (version bigint, name text); INSERT INTO migrations SELECT generate_series(1, 99), 'theirs'").await;
+    db.outboxd(&["migrate", "--schema", "public"]).succeed().await;
+    db.execute("SELECT public.enqueue('order.placed', 'order', '42', '{}')").await;
+    assert_eq!(db.value::<i64>("SELECT count(*) FROM migrations").await, 99);
+}
+
+#[tokio::test]
+async fn the_printed_sql_leaves_the_callers_settings_as_they_were() {
+    let db = Database::empty().await;
+    let sql = db.outboxd(&["migrate", "--print"]).succeed().await;
+    let script = format!(
+        "BEGIN; SET LOCAL lock_timeout = '7s'; SET LOCAL search_path = public; {sql} SHOW lock_timeout; SHOW search_path"
+    );
+    let shown = Command::new("psql").args(&["-XqAt", "-v", "ON_ERROR_STOP=1", &db.url]).stdin(script).succeed().await;
+    assert_eq!(shown, "7s\npublic\n");
+}
+
+/// The few functions that run for each insert or poll name every schema themselves, and the hijackers here try those.
+#[tokio::test]
+async fn no_function_runs_what_another_role_has_put_on_the_search_path() {
+    let db = Database::new().await;
+    db.outboxd(&["migrate", "--inbox"]).succeed().await;
+    let unpinned =
+        "SELECT DISTINCT proname::text FROM pg_proc WHERE pronamespace = 'outbox'::regnamespace AND prosqlbody IS NULL
+                    AND NOT coalesce('search_path=pg_catalog, pg_temp' = ANY (proconfig), false) ORDER BY 1";
+    let unpinned: Vec<String> = db.column(unpinned).await;
+    let allowed = ["enqueue", "outbox_installed", "prepare_event", "require_functions"];
+    assert!(unpinned.iter().all(|name| allowed.contains(&&**name)), "{unpinned:?}");
+    db.execute(
+        "CREATE FUNCTION public.trap() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RAISE 'hijacked'; END $$;
+         CREATE FUNCTION public.concat(json, jsonb, text, text, text) RETURNS text LANGUAGE sql RETURN public.trap()::text;
+         CREATE FUNCTION public.octet_length(text) RETURNS integer LANGUAGE sql RETURN public.trap()::integer;
+         CREATE FUNCTION public.differs(text, text) RETURNS boolean LANGUAGE sql RETURN public.trap();
+         CREATE OPERATOR public.<> (LEFTARG = text, RIGHTARG = text, FUNCTION = public.differs);
+         CREATE OPERATOR public.= (LEFTARG = text, RIGHTARG = text, FUNCTION = public.differs);
+         BEGIN; SET LOCAL search_path = public, pg_catalog;
+         SELECT outbox.enqueue('order.placed', 'order', '42', '{}', take_turns => true);
+         SELECT outbox.enqueue('order.placed', 'order', '42', '{}', content_type => 'text/plain');
+         SELECT outbox.require_functions(outbox.outbox_installed()->>'digest');
+         COMMIT",
+    )
+    .await;
+}

@@ -40,6 +40,7 @@ struct State {
     accepted: usize,
     cut_below: usize,
     abandoned_below: usize,
+    stalled_below: usize,
     holding: usize,
     ended: bool,
 }
@@ -91,6 +92,11 @@ impl Proxy {
         self.state.send_modify(|state| state.flow = Flow::Stalled);
     }
 
+    /// Holds back all bytes on the first `count` connections only, until [`Self::resume`].
+    pub fn stall_first(&self, count: usize) {
+        self.state.send_modify(|state| state.stalled_below = count);
+    }
+
     /// Lets requests reach the server but holds back its replies, until [`Self::resume`].
     pub fn stall_replies(&self) {
         self.state.send_modify(|state| state.flow = Flow::RequestsOnly);
@@ -112,7 +118,7 @@ impl Proxy {
     }
 
     pub fn resume(&self) {
-        self.state.send_modify(|state| state.flow = Flow::Open);
+        self.state.send_modify(|state| (state.flow, state.stalled_below) = (Flow::Open, 0));
     }
 
     /// Closes the open connections and drops what they held back.
@@ -186,7 +192,9 @@ async fn forward(
     let mut server = socket.connect(SocketAddr::from((Ipv4Addr::LOCALHOST, target))).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    let passes = |flows: &'static [Flow]| move |now: &State| number >= now.abandoned_below && flows.contains(&now.flow);
+    let passes = |flows: &'static [Flow]| {
+        move |now: &State| number >= now.abandoned_below.max(now.stalled_below) && flows.contains(&now.flow)
+    };
     let requests = pump(from_client, to_server, state, up, passes(&[Flow::Open, Flow::RequestsOnly]));
     let replies = pump(from_server, to_client, state, down, passes(&[Flow::Open]));
     tokio::join!(requests, replies);

@@ -2,6 +2,7 @@
 -- number since would overtake their aggregates' older ones, so they draw again. Returns how many did.
 CREATE OR REPLACE FUNCTION outbox.advance_sequence() RETURNS bigint LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET row_security = off SET lock_timeout = '200ms' AS $$
+#variable_conflict use_variable
 DECLARE
     drawn bigint;
     highest bigint;

@@ -8,19 +8,13 @@ RETURNS integer LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off AS $$
 DECLARE
-    -- The list comes from the catalog, so that a column that the application has added is kept too.
-    copied text := (
-        SELECT string_agg(quote_ident(attname), ', ') FROM pg_attribute
-        WHERE attrelid = 'outbox.events_pending'::regclass AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
-          AND attname <> ALL ('{processed_at, delivered_to, status, last_error, stage, discard_reason, only_to, not_to,
-                                waiting_for, parked_for, reroute_at, edits}'));
     moved integer;
 BEGIN
     -- Both halves see the same rows, which is a third cheaper than passing them on with RETURNING.
     EXECUTE format($statement$
         WITH kept AS (
-            INSERT INTO outbox.events_history (%1$s, processed_at, delivered_to, status, last_error) OVERRIDING SYSTEM VALUE
-            SELECT %1$s, now(), so_far.takers,
+            INSERT INTO outbox.events_history (%s, processed_at, delivered_to, status, last_error) OVERRIDING SYSTEM VALUE
+            SELECT %s, now(), so_far.takers,
                    CASE WHEN so_far.given_up IS NULL AND so_far.takers IS NOT NULL THEN 'PROCESSED' ELSE 'DISCARDED' END,
                    CASE WHEN attempts = 0 THEN coalesce(so_far.given_up, $4)
                         ELSE nullif(concat_ws('; ', coalesce(so_far.given_up, $4), last_error), '') END
@@ -31,12 +25,12 @@ BEGIN
                        coalesce($5, CASE WHEN waiting_for IS NOT NULL OR stage = 'parked' THEN discard_reason END)
             ) so_far (takers, given_up)
             WHERE $6 AND e.ctid = ANY ($1)
-            %2$s
+            %s
         )
         DELETE FROM outbox.events_pending WHERE ctid = ANY ($1)
           AND ($2 OR (stage = 'ready' AND edits IS NULL AND parked_for IS NULL
                       AND (waiting_for IS NULL OR waiting_for - $3 = '{}')))
-        $statement$, copied,
+        $statement$, outbox.copied_columns(''::text, '{}'::name[]), outbox.copied_columns('e.'::text, '{}'::name[]),
         -- A row that was restored after it had been delivered is in the history already. Looking for it takes time,
         -- so only the careful way does.
         CASE WHEN locked THEN 'ON CONFLICT (id, seq) DO NOTHING' END)

@@ -2,6 +2,7 @@
 CREATE OR REPLACE FUNCTION outbox.drop_events(ids uuid[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+#variable_conflict use_variable
 DECLARE
     ctids tid[] := ARRAY(
         -- `|| ''` keeps the planner on the index by ID.

@@ -2,6 +2,7 @@
 CREATE OR REPLACE FUNCTION outbox.due_unrouted(max_rows integer) RETURNS json LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+#variable_conflict use_variable
 BEGIN
     RETURN (
         SELECT coalesce(json_agg(json_build_object('id', id, 'event_type', event_type, 'attempts', attempts) ORDER BY seq), '[]')

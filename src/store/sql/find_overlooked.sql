@@ -6,6 +6,7 @@ CREATE OR REPLACE FUNCTION outbox.find_overlooked(
 ) RETURNS json LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_sort = off AS $$
+#variable_conflict use_variable
 BEGIN
     RETURN (
         SELECT json_build_object('found', min(seq) FILTER (WHERE outbox.is_for(status, waiting_for, destinations)),

@@ -3,6 +3,7 @@
 CREATE OR REPLACE FUNCTION outbox.horizon() RETURNS json LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
+#variable_conflict use_variable
 DECLARE
     last_seq bigint := coalesce(pg_sequence_last_value('outbox.events_seq_seq'), 0);
     next_xid bigint := pg_snapshot_xmax(pg_current_snapshot())::text;

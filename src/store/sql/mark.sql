@@ -7,6 +7,7 @@ CREATE OR REPLACE FUNCTION outbox.mark(ctids tid[], ids uuid[], seqs int8multira
 LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_bitmapscan = off SET lock_timeout = '50ms' AS $$
+#variable_conflict use_variable
 DECLARE
     alike record;
     taken integer := 0;

@@ -3,6 +3,7 @@
 CREATE OR REPLACE FUNCTION outbox.purge(age interval, since timestamptz, max_rows integer) RETURNS json LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_sort = off
 SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_variable
 DECLARE
     result json;
 BEGIN

@@ -13,6 +13,7 @@ CREATE OR REPLACE FUNCTION outbox.read_ready(
 ) RETURNS json LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_sort = off AS $$
+#variable_conflict use_variable
 DECLARE
     events refcursor := 'events';
     ended bigint[];

@@ -4,6 +4,7 @@ CREATE OR REPLACE FUNCTION outbox.reject_unrouted(ids uuid[], attempts_before in
 RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+#variable_conflict use_variable
 BEGIN
     UPDATE outbox.events_pending
     SET stage = 'unrouted', attempts = attempts_before + 1, last_error = reason, reroute_at = coalesce(now() + delay, 'infinity'),

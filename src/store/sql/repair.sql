@@ -3,6 +3,7 @@
 CREATE OR REPLACE FUNCTION outbox.repair(lines bigint[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_memoize = off AS $$
+#variable_conflict use_variable
 DECLARE
     revived jsonb;
 BEGIN

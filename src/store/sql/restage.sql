@@ -3,6 +3,7 @@
 CREATE OR REPLACE FUNCTION outbox.restage(ids uuid[]) RETURNS void LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_memoize = off AS $$
+#variable_conflict use_variable
 BEGIN
     UPDATE outbox.events_pending e
     SET waiting_for = CASE WHEN s.waiting_for <> '{}' OR s.parked_for IS NOT NULL THEN s.waiting_for END,
