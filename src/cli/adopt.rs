@@ -161,7 +161,7 @@ impl Args {
 }
 
 pub(super) async fn run(mut args: Args, config: Config) -> Result<()> {
-    let store = Store::new(&config.database)?;
+    let store = config.database.store()?;
     store.migrations().check(store.database()).await?;
     let Some(table) = args.table.take() else { return list(&store, args.json).await };
     let (undo, print) = (args.undo, args.print);

@@ -135,6 +135,7 @@ impl ReadyReader {
             passed_writers,
             destinations: group.names(plan),
             skip: in_flight.known_after(lowest_start, &group.members),
+            drawn: self.highest_read,
             // The cursor cannot pass `settled`, so a read that ended before it would be repeated for ever.
             span: (self.writers.settled().saturating_sub(after) > SPAN).then_some(SPAN),
             budget,

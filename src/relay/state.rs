@@ -143,6 +143,7 @@ impl RelayState {
                     self.drain();
                 }
             }
+            Reply::ReadReady(Ok(read)) if read.is_sequence_set_back => self.ready_reader.failed(now),
             Reply::ReadReady(Ok(read)) => {
                 self.ready_reader.finish_read(&read, &mut self.pipelines, now);
                 self.admit(&read.rows, &self.ready_reader.readers(), Origin::Ready, now);

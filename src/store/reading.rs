@@ -60,6 +60,7 @@ pub(crate) struct ReadyQuery {
     pub destinations: Vec<String>,
     /// Rising sequence numbers.
     pub skip: Vec<i64>,
+    pub drawn: i64,
     pub span: Option<i64>,
     /// The read stops at the row that reaches either bound.
     pub budget: Budget,
@@ -73,6 +74,9 @@ pub(crate) struct ReadyRows {
     pub ended: Option<Vec<u64>>,
     /// The read saw every committed event up to this number. `None` when it came to the end.
     pub through: Option<i64>,
+    /// If so, nothing else here counts.
+    #[serde(default)]
+    pub is_sequence_set_back: bool,
 }
 
 /// A search for a ready event that a cursor has left behind.
@@ -126,15 +130,16 @@ impl Store {
     }
 
     pub(crate) async fn read_ready(&self, query: &ReadyQuery) -> Result<ReadyRows> {
-        let ReadyQuery { lanes, after, passed_writers, destinations, skip, span, budget } = query;
+        let ReadyQuery { lanes, after, passed_writers, destinations, skip, drawn, span, budget } = query;
         let opener = self.invocation(format_args!(
-            "read_ready({}, {}, {}, {}, {}, {}, {}, {}, {}::bigint)",
+            "read_ready({}, {}, {}, {}, {}, {}, {}, {}, {}, {}::bigint)",
             key_bounds(lanes),
             bigint(Some(*after)),
             array(passed_writers.iter().map(|(writer, _)| writer), "xid8"),
             array(passed_writers.iter().map(|(_, floor)| floor), "bigint"),
             text_array(destinations),
             multirange(skip.iter().copied()),
+            bigint(Some(*drawn)),
             bigint(*span),
             budget.rows,
             budget.bytes,

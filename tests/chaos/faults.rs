@@ -11,9 +11,6 @@ use crate::{
     world::{RELAYS, SERVERS, World},
 };
 
-/// Bytes a second.
-const UNLIMITED: u64 = 1 << 40;
-
 #[derive(Clone, Copy)]
 pub struct Fault {
     harm: Harm,
@@ -114,7 +111,7 @@ impl Fault {
                 if matches!(way, Network::StallAndCut | Network::LoseReplies) {
                     proxy.cut();
                 }
-                proxy.throttle(UNLIMITED);
+                proxy.throttle(u64::MAX);
                 proxy.resume();
             }
             Harm::RowLocks => workload::lock_rows(&world.db, self.lasts).await,

@@ -25,7 +25,7 @@ async fn a_destination_behind_a_slow_link_is_left_behind_and_nothing_is_parked_f
     assert!(length(&slow, &scene.topic).await < EVENTS / 2);
     assert_eq!(scene.db.value::<i64>("SELECT count(*) FROM outbox.deliveries").await, 0);
 
-    proxy.throttle(1 << 30);
+    proxy.throttle(u64::MAX);
     scene.all_arrive_once().await;
     let messages = slow.read(&scene.topic).await;
     assert_in_order(&messages, &scene.written);

@@ -23,6 +23,7 @@ const PRIMARY_KEYS: &[(&str, &str)] = &[
     ("actions", "id"),
     ("adoptions", "name"),
     ("adoption_queue", "name, place"),
+    ("adoption_failures", "name, place"),
 ];
 
 const INDEXES: &[(&str, &str)] = &[
@@ -37,6 +38,7 @@ const INDEXES: &[(&str, &str)] = &[
     ("deliveries_by_event", "deliveries (event_id)"),
     ("deliveries_acked", "deliveries (line) WHERE acked_at IS NOT NULL"),
     ("holds_due", "holds (destination, topic, next_try_at, line) WHERE next_try_at < 'infinity'"),
+    ("adoption_queue_ids", "adoption_queue USING hash (((event).id))"),
     ("holds_dead", "holds (line) WHERE next_try_at = 'infinity'"),
 ];
 

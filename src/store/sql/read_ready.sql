@@ -7,9 +7,11 @@
 --
 -- It returns which writers have `ended`, and the number that it looked `through`, which is NULL for the end. With a
 -- `span` it looks at no more numbers than that, because it may have to step over another destination's long backlog.
+--
+-- If the sequence is below what the relay knows was `drawn`, it has been set back, and the read brings nothing.
 CREATE OR REPLACE FUNCTION outbox.read_ready(
     low bigint, high bigint, after bigint, writers xid8[], floors bigint[], destinations text[], skip int8multirange,
-    span bigint, max_rows integer, max_bytes bigint
+    drawn bigint, span bigint, max_rows integer, max_bytes bigint
 ) RETURNS json LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off SET enable_sort = off AS $$
@@ -45,6 +47,10 @@ BEGIN
     IF first_seq IS NULL THEN
         OPEN events NO SCROLL FOR SELECT WHERE false;
         RETURN json_build_object('ended', ended, 'through', through);
+    END IF;
+    IF (SELECT last_value FROM outbox.events_seq_seq) < drawn THEN
+        OPEN events NO SCROLL FOR SELECT WHERE false;
+        RETURN json_build_object('is_sequence_set_back', true);
     END IF;
     IF found_bytes > max_bytes THEN
         SELECT e.seq INTO last_seq
