@@ -87,7 +87,7 @@ groups:
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: "The replicas run different routes."
+          summary: "The replicas run different routes or addresses."
           description: "Finish or undo the rollout."
 
       - alert: OutboxOldSnapshot

@@ -90,9 +90,9 @@ fn record_status(status: &Status) {
     set("outbox_oldest_snapshot_age_transactions", "Age of the oldest snapshot, in transaction IDs.", age);
 
     let live = || status.relays.iter().filter(|relay| relay.live);
-    let route_sets = live().map(|relay| &relay.report.routes).collect::<BTreeSet<_>>();
+    let route_sets = live().map(|relay| (&relay.report.routes, relay.standby.is_some())).collect::<BTreeSet<_>>();
     set("outbox_live_relays", "Relays whose lease holds.", live().count() as f64);
-    set("outbox_route_sets", "Different sets of routes among the live relays.", route_sets.len() as f64);
+    set("outbox_route_sets", "Different sets of routes and addresses among the live relays.", route_sets.len() as f64);
     set("outbox_unowned_lanes", "Lanes that no live relay owns.", status.unowned_lanes as f64);
 }
 

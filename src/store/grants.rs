@@ -48,6 +48,7 @@ const RELAY: &[Need] = &[
     // These two let it lock the table and advance a sequence that is behind the rows.
     ("events", "DELETE", &[]),
     ("events_seq_seq", "SELECT, UPDATE", &[]),
+    ("events_history", "UPDATE", &["delivered_to"]),
     ("settings", "INSERT, UPDATE", &[]),
     ("deliveries", "INSERT", &[]),
     ("relays", "INSERT, UPDATE, DELETE", &[]),

@@ -227,3 +227,15 @@ async fn a_mark_that_the_database_refuses_fails_alone_with_a_reason_and_a_backof
     scene.all_arrive_once().await;
     assert_eq!(scene.db.attempts().await, 0);
 }
+
+#[tokio::test]
+async fn the_history_says_who_has_an_event_that_was_discarded_while_it_was_under_way() {
+    let (scene, proxy, _relay) = about_to_mark().await;
+    scene.command("discard", scene.written[3]).await;
+    proxy.resume();
+    let takers = "SELECT delivered_to::text FROM outbox.events WHERE status = 'DISCARDED'";
+    eventually("the acknowledgement is on record", async || {
+        scene.db.value::<Option<String>>(takers).await.as_deref() == Some("{main}")
+    })
+    .await;
+}

@@ -89,6 +89,9 @@ function assess(status, relay) {
     held.value > 0 && `${events(held)} held for a retry, a destination or an earlier event.`,
     age > LATE_SECONDS && `The oldest pending event has waited ${duration(age)}.`,
     status.unowned_lanes > 0 && `Lanes with no relay: ${status.unowned_lanes}. Their events wait for one to take over.`,
+    ...status.relays.map(
+      ({ live, standby, report }) => live && standby !== null && `${report.name} takes no lanes, because ${standby}.`,
+    ),
     routes.size > 1 && 'The replicas run different routes. That is expected only during a rollout.',
     snapshot !== null &&
       snapshot > OLD_SNAPSHOT_SECONDS &&
@@ -156,12 +159,13 @@ function destinationRow(destination) {
 }
 
 /** @param {Replica} replica */
-function replicaRow({ live, seen_at: seen, lanes, report }) {
+function replicaRow({ live, seen_at: seen, lanes, standby, report }) {
+  const state = standby === null ? badge('good', 'live') : badge('', 'standby');
   return el(
     'tr',
     '',
     el('td', 'text', report.name),
-    el('td', '', live ? badge('good', 'live') : badge('', 'gone'), !live && el('p', 'quiet', `seen ${time(seen)}`)),
+    el('td', '', live ? state : badge('', 'gone'), !live && el('p', 'quiet', `seen ${time(seen)}`)),
     el('td', 'number', number(lanes)),
     el('td', 'number', live ? number(report.in_flight) : '–'),
     el('td', '', report.version),

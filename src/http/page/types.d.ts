@@ -29,6 +29,7 @@ interface Replica {
   live: boolean;
   seen_at: string;
   lanes: number;
+  standby: string | null;
   report: { name: string; version: string; routes: string; in_flight: number };
 }
 

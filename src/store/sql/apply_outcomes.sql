@@ -101,6 +101,18 @@ BEGIN
     INTO lines, destinations, changes
     FROM (SELECT array_agg(line), array_agg(destination) FROM judged WHERE delivery IS NOT NULL OR NOT closes) touched;
 
+    -- A discard cannot recall a send that was under way, but the history must say who has the event.
+    UPDATE outbox.events_history h SET delivered_to = h.delivered_to || late.destinations
+    FROM (
+        SELECT finished.place, array_agg(o.destination) AS destinations
+        FROM jsonb_to_recordset(outcomes) o (id uuid, seq bigint, kind text, destination text), LATERAL (
+            SELECT h.ctid AS place FROM outbox.events_history h
+            WHERE h.id = o.id AND h.seq + 0 = o.seq AND h.status || '' = 'DISCARDED' AND (o.destination = ANY (h.delivered_to)) IS NOT TRUE
+            FOR UPDATE SKIP LOCKED
+        ) finished
+        WHERE o.kind = 'acked' AND refusal IS NULL AND o.id NOT IN (SELECT unnest(locked)) GROUP BY finished.place
+    ) late WHERE h.ctid = late.place;
+
     PERFORM outbox.update_holds(lines, destinations);
     PERFORM outbox.update_events(changes);
 END
