@@ -30,6 +30,7 @@ mod finding;
 mod http;
 pub mod inbox;
 mod outcome;
+mod pem;
 pub mod relay;
 mod report;
 mod routing;

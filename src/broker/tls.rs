@@ -7,8 +7,6 @@ use std::{
 };
 
 use openssl::{
-    error::ErrorStack,
-    pkey::PKey,
     ssl::{SslConnector, SslConnectorBuilder, SslMethod, SslVerifyMode, SslVersion},
     x509::{
         X509, X509VerifyResult,
@@ -22,7 +20,8 @@ use tokio_openssl::SslStream;
 
 use crate::{
     Error, Result,
-    secret::{expanded, read_text},
+    pem::{Pem, set_identity, unusable},
+    secret::expanded,
 };
 
 /// PEM files for a TLS connection, read again at each reconnect.
@@ -173,29 +172,9 @@ fn identify(openssl: &mut SslConnectorBuilder, files: &Tls, url: &UrlTls) -> Res
         (None, None) => return Ok(()),
         _ => return Err(Error::config("`tls.cert_file` and `tls.key_file` go together").with_remedy("set both")),
     };
-    let mut chain = certificates(cert_file)?;
-    openssl.set_certificate(&chain.remove(0)).map_err(unusable)?;
-    chain.into_iter().try_for_each(|issuer| openssl.add_extra_chain_cert(issuer)).map_err(unusable)?;
-    // With no password at all, OpenSSL would ask for one on the terminal.
-    let password = url.key_password.as_deref().unwrap_or_default();
-    let key = PKey::private_key_from_pem_passphrase(read_text(key_file)?.as_bytes(), password.as_bytes());
-    let key = key.map_err(|_| {
-        Error::config(format!("{} holds no PEM private key that can be read", key_file.display()))
-            .with_remedy("convert or decrypt it with `openssl pkey`")
-    })?;
-    openssl.set_private_key(&key).and_then(|()| openssl.check_private_key()).map_err(|_| {
-        Error::config(format!("the private key in {} is not that of {}", key_file.display(), cert_file.display()))
-    })
+    set_identity(openssl, &Pem::read(cert_file)?, &Pem::read(key_file)?, url.key_password.as_deref())
 }
 
 fn certificates(path: &Path) -> Result<Vec<X509>> {
-    X509::stack_from_pem(read_text(path)?.as_bytes()).ok().filter(|found| !found.is_empty()).ok_or_else(|| {
-        Error::config(format!("{} holds no PEM certificate", path.display()))
-            .with_remedy("it needs the lines from BEGIN CERTIFICATE to END CERTIFICATE")
-    })
-}
-
-fn unusable(error: ErrorStack) -> Error {
-    let reason = error.errors().first().and_then(openssl::error::Error::reason).unwrap_or("no reason given");
-    Error::config(format!("OpenSSL refuses the TLS settings: {reason}"))
+    Pem::read(path)?.certificates()
 }

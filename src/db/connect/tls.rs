@@ -6,7 +6,6 @@ use openssl::{
     error::ErrorStack,
     hash::MessageDigest,
     nid::Nid,
-    pkey::PKey,
     ssl::{Ssl, SslContext, SslContextBuilder, SslFiletype, SslMethod, SslMode, SslVerifyMode, SslVersion},
     x509::{
         X509, X509Ref, X509VerifyResult,
@@ -24,7 +23,11 @@ use super::{
     files, invalid_url,
     parameters::{Parameters, SSL_MODES},
 };
-use crate::{Error, Result, secret::read_text};
+use crate::{
+    Error, Result,
+    pem::{Pem, reason, set_identity, unusable},
+    secret::read_text,
+};
 
 /// libpq's word, in place of a file, for the authorities that the system trusts.
 const SYSTEM_ROOTS: &str = "system";
@@ -84,10 +87,10 @@ impl Tls {
             _ => (VerifyCa, NameCheck::UnlessPinned),
         };
 
-        let roots = root.as_deref().map(certificates).transpose()?.unwrap_or_default();
+        let roots = root.as_deref().map(|root| read_pem(root)?.certificates()).transpose()?.unwrap_or_default();
         let mut context = context(parameters)?;
         if mode >= VerifyCa {
-            trust(&mut context, &roots).map_err(unusable("sslrootcert"))?;
+            trust(&mut context, &roots).map_err(unusable)?;
             check_revocations(&mut context, parameters, !roots.is_empty())?;
         }
         identify(&mut context, parameters)?;
@@ -136,7 +139,7 @@ impl Tls {
         };
         let verdict = stream.ssl().verify_result();
         Err(if verdict == X509VerifyResult::OK || self.mode < Mode::VerifyCa {
-            let cause = error.ssl_error().map_or_else(|| error.to_string(), reason);
+            let cause = error.ssl_error().map_or_else(|| error.to_string(), |stack| reason(stack).to_owned());
             failed(&cause).with_remedy("check the URL's TLS parameters and the server's log")
         } else if NAME_MISMATCH.contains(&verdict.as_raw()) {
             failed(&format!("the server's certificate is not valid for name {host}"))
@@ -190,7 +193,7 @@ fn context(parameters: &Parameters) -> Result<SslContextBuilder> {
     ];
     let oldest = parameters.choice("ssl_min_protocol_version", &versions)?.unwrap_or(SslVersion::TLS1_2);
     let newest = parameters.choice("ssl_max_protocol_version", &versions)?;
-    let build = || {
+    let build = || -> Result<_, ErrorStack> {
         let mut context = SslContext::builder(SslMethod::tls_client())?;
         context.set_min_proto_version(Some(oldest))?;
         context.set_max_proto_version(newest)?;
@@ -200,7 +203,7 @@ fn context(parameters: &Parameters) -> Result<SslContextBuilder> {
         context.set_read_ahead(true);
         Ok(context)
     };
-    build().map_err(unusable("a TLS setting"))
+    build().map_err(unusable)
 }
 
 /// Trusts these authorities and no others. With none, it trusts the system's.
@@ -227,10 +230,10 @@ fn check_revocations(context: &mut SslContextBuilder, parameters: &Parameters, h
     if let Some(folder) = folder {
         let added =
             store.add_lookup(X509Lookup::hash_dir()).and_then(|lookup| lookup.add_dir(folder, SslFiletype::PEM));
-        added.map_err(unusable("sslcrldir"))?;
+        added.map_err(unusable)?;
     }
     if list.is_some() || folder.is_some() {
-        store.set_flags(X509VerifyFlags::CRL_CHECK | X509VerifyFlags::CRL_CHECK_ALL).map_err(unusable("sslcrl"))?;
+        store.set_flags(X509VerifyFlags::CRL_CHECK | X509VerifyFlags::CRL_CHECK_ALL).map_err(unusable)?;
     }
     Ok(())
 }
@@ -250,33 +253,15 @@ fn identify(context: &mut SslContextBuilder, parameters: &Parameters) -> Result<
                 .with_remedy("the authority's certificate is `sslrootcert`"));
         }
     };
-    let mut chain = certificates(&certificate)?.into_iter();
-    chain.next().iter().try_for_each(|own| context.set_certificate(own)).map_err(unusable("sslcert"))?;
-    chain.try_for_each(|issuer| context.add_extra_chain_cert(issuer)).map_err(unusable("sslcert"))?;
-
-    let (pem, name) = read_pem(&key)?;
-    let passphrase = parameters.get("sslpassword").unwrap_or_default();
-    let key = PKey::private_key_from_pem_passphrase(pem.as_bytes(), passphrase.as_bytes()).map_err(|_| {
-        Error::config(format!("{name} holds no PEM private key that can be read"))
-            .with_remedy("give the passphrase of an encrypted one as `sslpassword`")
-    })?;
-    context.set_private_key(&key).and_then(|()| context.check_private_key()).map_err(unusable("sslkey"))
+    set_identity(context, &read_pem(&certificate)?, &read_pem(&key)?, parameters.get("sslpassword"))
 }
 
-fn certificates(source: &str) -> Result<Vec<X509>> {
-    let (pem, name) = read_pem(source)?;
-    X509::stack_from_pem(pem.as_bytes()).ok().filter(|found| !found.is_empty()).ok_or_else(|| {
-        Error::config(format!("{name} holds no PEM certificate"))
-            .with_remedy("it needs the lines from BEGIN CERTIFICATE to END CERTIFICATE")
-    })
-}
-
-/// The text, and a name for it that is safe to show. A file's text may be given in place of its path.
-fn read_pem(source: &str) -> Result<(String, &str)> {
+/// A file's text may be given in place of its path.
+fn read_pem(source: &str) -> Result<Pem> {
     if source.contains("-----BEGIN") {
-        return Ok((source.to_owned(), "a TLS parameter of the database"));
+        return Ok(Pem { text: source.to_owned(), name: "a TLS parameter of the database".to_owned() });
     }
-    Ok((read_text(Path::new(source))?, source))
+    Pem::read(Path::new(source))
 }
 
 /// libpq also accepts an IP address that is written as a name, in a certificate that lists no address.
@@ -296,13 +281,4 @@ fn binding_hash(certificate: &X509Ref) -> Option<Vec<u8>> {
         other => MessageDigest::from_nid(other)?,
     };
     certificate.digest(digest).ok().map(|hash| hash.to_vec())
-}
-
-/// OpenSSL's own words, without its file names and line numbers.
-fn reason(error: &ErrorStack) -> String {
-    error.errors().iter().find_map(openssl::error::Error::reason).unwrap_or("an unknown error").to_owned()
-}
-
-fn unusable(parameter: &str) -> impl Fn(ErrorStack) -> Error {
-    move |error| invalid_url(format!("{parameter} cannot be used: {}", reason(&error)))
 }
