@@ -95,7 +95,7 @@ async fn there_and_back() {
     let application = Application::start(&db, &topic.aggregate_type);
     application.progress().await;
 
-    adopt(&db, &["--delete"]).await;
+    adopt(&db, &["--no-backfill", "--delete"]).await;
     caught_up(&db, &slot).await;
     debezium.kill().await;
     let mut relay = db.relay(&route(&broker));

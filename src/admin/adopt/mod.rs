@@ -9,6 +9,7 @@
 
 mod backfill;
 mod columns;
+mod copying;
 mod first_release;
 mod functions;
 mod layouts;

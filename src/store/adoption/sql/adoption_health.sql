@@ -33,10 +33,11 @@ BEGIN
                     THEN format('a value of its column %I has been renamed', need.column)
                 WHEN need.checks IS NOT NULL AND EXISTS (
                     SELECT FROM pg_constraint WHERE conrelid = a.source AND contype = 'c' AND attnum = ANY (conkey)
-                    AND pg_get_expr(conbin, conrelid) <> ALL (need.checks))
+                    -- Reading an expression waits for any migration of the table, so known ones are passed over.
+                    AND CASE WHEN oid <> ALL (need.check_oids) THEN pg_get_expr(conbin, conrelid) <> ALL (need.checks) END)
                     THEN format('a constraint on its column %I has changed, so rows may go unmarked', need.column)
             END) AS cause
-            FROM jsonb_to_recordset(a.needs) need ("column" text, "binary" boolean, labels text[], checks text[])
+            FROM jsonb_to_recordset(a.needs) need ("column" text, "binary" boolean, labels text[], checks text[], check_oids oid[])
             LEFT JOIN pg_attribute ON attrelid = a.source AND attname = need.column
             LEFT JOIN LATERAL (SELECT coalesce(nullif(typbasetype, 0), oid) FROM pg_type WHERE oid = atttypid) type (base) ON true
         ) unmet);
