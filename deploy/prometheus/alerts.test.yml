@@ -72,6 +72,22 @@ tests:
               summary: 3 events are out of attempts.
               description: Run `outboxd status` for the reasons and owners, then replay or discard them.
 
+  - name: a broken adoption alerts until it is repaired, and a blip does not
+    interval: 1m
+    input_series:
+      - { series: 'outbox_broken_adoptions{job="shop", instance="a"}', values: 0 1 0 1 1 0 }
+      - { series: 'outbox_broken_adoptions{job="shop", instance="b"}', values: 0 1 0 1 1 0 }
+    alert_rule_test:
+      - { alertname: OutboxAdoptionBroken, eval_time: 1m, exp_alerts: [] }
+      - alertname: OutboxAdoptionBroken
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { job: shop, severity: critical }
+            exp_annotations:
+              summary: 1 adopted tables need repair.
+              description: Their new rows may not be relayed. Run `outboxd adopt --list` for the reasons.
+      - { alertname: OutboxAdoptionBroken, eval_time: 5m, exp_alerts: [] }
+
   - name: one replica's outage alerts, and a blip does not
     interval: 1m
     input_series:

@@ -31,6 +31,14 @@ groups:
           summary: "{{ $value | humanize }} events are out of attempts."
           description: "Run `outboxd status` for the reasons and owners, then replay or discard them."
 
+      - alert: OutboxAdoptionBroken
+        expr: max by (namespace, job) (outbox_broken_adoptions) > 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} adopted tables need repair."
+          description: "Their new rows may not be relayed. Run `outboxd adopt --list` for the reasons."
+
       - alert: OutboxDestinationDown
         expr: min by (namespace, job, destination) (outbox_destination_up) == 0
         for: 2m

@@ -17,7 +17,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 pub use status::{DestinationStatus, Failure, RelayStatus, Status};
 
-pub use crate::store::operating::{Cursor, EventStatus, Filter};
+pub use crate::store::{
+    adoption::AdoptionStatus,
+    operating::{Cursor, EventStatus, Filter},
+};
 use crate::{
     Error, Result,
     store::{Store, operating::Operations},

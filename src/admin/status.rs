@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Admin, Count, EXACT_UP_TO};
+use super::{Admin, AdoptionStatus, Count, EXACT_UP_TO};
 use crate::{Error, Result, report::Report, store::LANE_COUNT};
 
 const MAX_FAILURES: usize = 50;
@@ -15,7 +15,7 @@ const MAX_FAILURES: usize = 50;
 pub struct Status {
     /// That moment, by the database's clock.
     pub at: String,
-    /// All PENDING events, the held, delayed and in flight included.
+    /// All PENDING events, the held, delayed and in flight included, and the rows that wait in an adoption.
     pub pending: Count,
     /// PENDING events that wait for a retry, a destination or an earlier event.
     pub held: Count,
@@ -45,6 +45,8 @@ pub struct Status {
     /// The destinations that live relays have, or that deliveries wait for.
     #[serde(default)]
     pub destinations: Vec<DestinationStatus>,
+    /// The adopted tables.
+    pub adoptions: Vec<AdoptionStatus>,
     /// Failed deliveries by reason, the largest groups first.
     pub failures: Vec<Failure>,
     /// Whether there are more groups than those listed.
@@ -127,6 +129,12 @@ impl Admin {
         let Answer { mut status, awaited } = self.operations.status(EXACT_UP_TO, MAX_FAILURES).await?;
         for failure in status.failures.iter_mut().filter(|failure| failure.destination.is_none()) {
             failure.remedy = Some(crate::routing::UNROUTED_REMEDY.into());
+        }
+
+        for adoption in &status.adoptions {
+            status.pending.value += adoption.queued + adoption.kept;
+            status.pending.exact &= adoption.queued.max(adoption.kept) < EXACT_UP_TO;
+            status.oldest_pending_age_seconds = status.oldest_pending_age_seconds.max(adoption.oldest_age_seconds);
         }
 
         let live: Vec<_> = status.relays.iter().filter(|relay| relay.live).collect();

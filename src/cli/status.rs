@@ -106,6 +106,9 @@ fn warnings(status: &Status) -> Vec<String> {
         warnings.extend(problems.iter().map(|problem| format!("{name}: {problem}")));
         warnings.extend(unavailable_topics.iter().map(|(topic, reason)| format!("{name}, topic {topic}: {reason}")));
     }
+    for adoption in &status.adoptions {
+        warnings.extend(adoption.warning().map(|warning| format!("{warning}; {}", adoption.remedy())));
+    }
     if status.more_failures {
         warnings.push("only the largest groups of failures are shown: `outboxd events list` has the rest".to_owned());
     }

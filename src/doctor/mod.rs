@@ -13,7 +13,7 @@ use serde::Serialize;
 pub use crate::finding::{Finding, Severity};
 use crate::{
     Result,
-    admin::Admin,
+    admin::{Admin, AdoptionStatus, Status},
     broker,
     config::Config,
     finding::listed,
@@ -97,6 +97,7 @@ async fn database(
 
     let status = Admin::new(store.clone()).status().await;
     checks.push(Check::new("relays", status.clone().map(|status| relays::replicas(&status, router))));
+    checks.push(Check::new("adoptions", status.as_ref().map(adoptions).map_err(Clone::clone)));
     let deliveries = async {
         Ok([relays::deliveries(&status?), operations.check_row_locks().await?, relays::let_go(&operations).await?]
             .concat())
@@ -107,6 +108,11 @@ async fn database(
     let kinds = operations.recent_kinds(routes::MAX_KINDS).await;
     checks.push(Check::new("routes", kinds.clone().map(|kinds| routes::coverage(router, &kinds))));
     kinds.unwrap_or_default()
+}
+
+fn adoptions(status: &Status) -> Vec<Finding> {
+    let finding = |adoption: &AdoptionStatus| Some(Severity::Error.finding(adoption.warning()?, adoption.remedy()));
+    status.adoptions.iter().filter_map(finding).collect()
 }
 
 impl Check {

@@ -94,6 +94,8 @@ fn record_status(status: &Status) {
     set("outbox_live_relays", "Relays whose lease holds.", live().count() as f64);
     set("outbox_route_sets", "Different sets of routes and addresses among the live relays.", route_sets.len() as f64);
     set("outbox_unowned_lanes", "Lanes that no live relay owns.", status.unowned_lanes as f64);
+    let broken = status.adoptions.iter().filter(|adoption| adoption.problem.is_some()).count();
+    set("outbox_broken_adoptions", "Adopted tables that need `outboxd adopt` to be run again.", broken as f64);
 }
 
 fn set(name: &str, help: &'static str, value: impl Into<f64>) {

@@ -13,6 +13,7 @@ use crate::{Result, store::Store};
 const RELEASE_INTERVAL: Duration = Duration::from_millis(500);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 const PURGE_INTERVAL: Duration = Duration::from_secs(5);
+const ADOPTION_INTERVAL: Duration = Duration::from_secs(5);
 const REROUTED_AT_ONCE: usize = 2000;
 /// Retrying a pile of unrouted events may use this small a part of the time.
 const REST_PER_REROUTE: u32 = 15;
@@ -49,7 +50,15 @@ pub(super) async fn run(store: Store, plan: Arc<Plan>) {
             sleep(PURGE_INTERVAL).await;
         }
     };
-    tokio::join!(releasing, rerouting, sweeping, purging);
+    let adopting = async {
+        let mut errors = ErrorLog::default();
+        loop {
+            let started = Instant::now();
+            errors.note("look after adopted tables", store.tend_adoptions().await);
+            sleep(paced(ADOPTION_INTERVAL, started.elapsed())).await;
+        }
+    };
+    tokio::join!(releasing, rerouting, sweeping, purging, adopting);
 }
 
 /// Tries the routes again on some unrouted events that are due, and returns how long to pause.

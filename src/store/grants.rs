@@ -41,6 +41,8 @@ const FINISHER: &[Need] = &[
     ("settings", "SELECT", &[]),
     ("actions", "SELECT", &[]),
     ("adoptions", "SELECT", &[]),
+    ("adoption_queue", "SELECT", &[]),
+    ("adoption_failures", "SELECT", &[]),
 ];
 
 const RELAY: &[Need] = &[

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Starts an adoption whose copy of the old rows stands still until the returned transaction ends.
-async fn stalled_in_the_copy(db: &Database) -> (Process, PgTransaction<'static>) {
+pub async fn stalled_in_the_copy(db: &Database, flags: &[&str]) -> (Process, PgTransaction<'static>) {
     db.execute(
         "CREATE FUNCTION gate() RETURNS boolean LANGUAGE sql AS $$
              SELECT pg_advisory_xact_lock_shared(1) FROM outbox.adoptions; SELECT true $$",
@@ -16,8 +16,10 @@ async fn stalled_in_the_copy(db: &Database) -> (Process, PgTransaction<'static>)
     .await;
     let mut gate = db.pool.begin().await.unwrap();
     sqlx::raw_sql("SELECT pg_advisory_xact_lock(1)").execute(&mut *gate).await.unwrap();
-    let adoption =
-        db.outboxd(&["adopt", "outbox", "--undelivered", "status = 'PENDING' AND (SELECT public.gate())"]).spawn();
+    let adoption = db
+        .outboxd(&["adopt", "outbox", "--undelivered", "status = 'PENDING' AND (SELECT public.gate())"])
+        .args(flags)
+        .spawn();
     let waiting =
         "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
     eventually("the copy has begun", async || db.value::<i64>(waiting).await == 1).await;
@@ -31,7 +33,7 @@ async fn it_neither_misses_nor_reorders_nor_holds_up_writers() {
         .await;
     let application = Application::start(&db, "order");
     application.progress().await;
-    let (mut adoption, gate) = stalled_in_the_copy(&db).await;
+    let (mut adoption, gate) = stalled_in_the_copy(&db, &[]).await;
     application.progress().await;
     db.execute(
         "INSERT INTO outbox (aggregateid, payload) VALUES ('old', '4501'); DELETE FROM outbox WHERE payload = '4501'",
@@ -53,7 +55,7 @@ async fn it_neither_misses_nor_reorders_nor_holds_up_writers() {
 async fn an_interrupted_one_goes_on_when_run_again() {
     let db = with_table(POLLED).await;
     db.execute("INSERT INTO outbox (payload) VALUES ('1')").await;
-    let (mut adoption, gate) = stalled_in_the_copy(&db).await;
+    let (mut adoption, gate) = stalled_in_the_copy(&db, &[]).await;
     db.execute("INSERT INTO outbox (payload) VALUES ('2')").await;
     db.execute(
         "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'",
@@ -86,7 +88,7 @@ async fn a_transaction_that_is_open_at_the_start_is_waited_for_while_others_writ
 async fn transactions_that_span_the_end_are_not_stranded() {
     let db = with_table(POLLED).await;
     db.execute("INSERT INTO outbox (payload) VALUES ('1')").await;
-    let (mut adoption, gate) = stalled_in_the_copy(&db).await;
+    let (mut adoption, gate) = stalled_in_the_copy(&db, &[]).await;
     let (mut writing, mut old_snapshot) = (db.pool.begin().await.unwrap(), db.pool.begin().await.unwrap());
     sqlx::raw_sql("INSERT INTO outbox (payload) VALUES ('2')").execute(&mut *writing).await.unwrap();
     sqlx::raw_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")

@@ -9,6 +9,7 @@ mod delayed;
 mod dispatcher;
 mod fixture;
 mod formats;
+mod health;
 mod layouts;
 mod libraries;
 mod questions;

@@ -68,6 +68,18 @@ async fn a_scrape_tells_what_happened() {
 }
 
 #[tokio::test]
+async fn a_broken_adoption_is_counted_and_named_for_the_page() {
+    let scene = Scene::new().await;
+    scene.db.execute("CREATE TABLE own (id serial, topic text, key text, payload json)").await;
+    scene.db.outboxd(&["adopt", "own"]).succeed().await;
+    let server = Server::start(scene.command("")).await;
+    server.wait_for_metrics(&[("outbox_broken_adoptions", 0.0)]).await;
+    scene.db.execute("ALTER TABLE own DISABLE TRIGGER ALL").await;
+    server.wait_for_metrics(&[("outbox_broken_adoptions", 1.0)]).await;
+    assert_eq!(server.get("/api/status").json()["adoptions"][0]["problem"], "its trigger is disabled, or has been");
+}
+
+#[tokio::test]
 async fn the_dashboard_queries_are_valid() {
     let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
     let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());

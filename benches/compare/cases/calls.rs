@@ -20,33 +20,59 @@ const ENQUEUE: &str = "SELECT outbox.enqueue($1, $2, $3, $4)";
 
 /// Each transaction is the one statement, so that no business change dilutes its cost.
 pub async fn writers(bench: &mut Bench) -> Result<()> {
-    const WRITERS: u64 = 32;
     let forms = [("plain table", INSERT), ("INSERT", INSERT), ("outbox.enqueue", ENQUEUE)];
     for (name, sql) in (0..bench.options.runs).flat_map(|_| forms) {
         let mut database = match name {
             "plain table" => Database::with_plain_table(", PRIMARY KEY (seq)").await?,
             _ => bench.outbox.empty().await?,
         };
-        let connections = try_join_all((0..WRITERS).map(|_| database.connect())).await?;
-        database.checkpoint().await?;
-        let (began, length) = (Instant::now(), bench.options.window / 2);
-        let writers = connections.into_iter().zip(0..).map(|(mut connection, writer)| {
-            tokio::spawn(async move {
-                let mut commits = 0;
-                while began.elapsed() < length {
-                    write(&mut connection, sql, &Shape::PLAIN.event(commits * WRITERS + writer)).await?;
-                    commits += 1;
-                }
-                anyhow::Ok(commits)
-            })
-        });
-        let commits: u64 = try_join_all(writers).await?.into_iter().sum::<Result<_>>()?;
-        let rate = commits as f64 / began.elapsed().as_secs_f64();
+        let (commits, sample) = commit_rate(bench, &mut database, sql).await?;
         ensure!(database.count("true").await? == commits, "not every commit left a row");
         database.remove().await?;
-        bench.record(["writers", "32 writers", name], [("events", commits as f64), ("rate", rate)].into())?;
+        bench.record(["writers", "32 writers", name], sample)?;
     }
     Ok(())
+}
+
+/// The same for an application's own table, before it is adopted and after.
+pub async fn adopted_writers(bench: &mut Bench) -> Result<()> {
+    const TABLE: &str = "CREATE TABLE public.outbox (
+        id uuid PRIMARY KEY DEFAULT gen_random_uuid(), aggregatetype varchar(255) NOT NULL,
+        aggregateid varchar(255) NOT NULL, type varchar(255) NOT NULL, payload jsonb)";
+    const WRITE: &str =
+        "INSERT INTO public.outbox (type, aggregatetype, aggregateid, payload) VALUES ($1, $2, $3, $4::jsonb)";
+    for (name, adopted) in (0..bench.options.runs).flat_map(|_| [("own table", false), ("own table, adopted", true)]) {
+        let mut database = bench.outbox.empty().await?;
+        database.execute(TABLE).await?;
+        if adopted {
+            output(&mut bench.outbox.command(&database, &["adopt", "public.outbox"])).await?;
+        }
+        let (commits, sample) = commit_rate(bench, &mut database, WRITE).await?;
+        ensure!(!adopted || database.count("true").await? == commits, "not every commit left an event");
+        database.remove().await?;
+        bench.record(["writers", "32 writers", name], sample)?;
+    }
+    Ok(())
+}
+
+async fn commit_rate(bench: &Bench, database: &mut Database, sql: &'static str) -> Result<(u64, Sample)> {
+    const WRITERS: u64 = 32;
+    let connections = try_join_all((0..WRITERS).map(|_| database.connect())).await?;
+    database.checkpoint().await?;
+    let (began, length) = (Instant::now(), bench.options.window / 2);
+    let writers = connections.into_iter().zip(0..).map(|(mut connection, writer)| {
+        tokio::spawn(async move {
+            let mut commits = 0;
+            while began.elapsed() < length {
+                write(&mut connection, sql, &Shape::PLAIN.event(commits * WRITERS + writer)).await?;
+                commits += 1;
+            }
+            anyhow::Ok(commits)
+        })
+    });
+    let commits: u64 = try_join_all(writers).await?.into_iter().sum::<Result<_>>()?;
+    let rate = commits as f64 / began.elapsed().as_secs_f64();
+    Ok((commits, [("events", commits as f64), ("rate", rate)].into()))
 }
 
 #[derive(Clone, Copy)]

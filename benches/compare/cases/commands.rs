@@ -83,7 +83,6 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     }
     for events in [small, bench.options.events] {
         replay_and_purge(bench, events).await?;
-        adopt(bench, events).await?;
     }
     Ok(())
 }
@@ -120,7 +119,7 @@ async fn replay_and_purge(bench: &mut Bench, events: u64) -> Result<()> {
 }
 
 /// Adopts a table in Debezium's layout, and copies all its rows.
-async fn adopt(bench: &mut Bench, events: u64) -> Result<()> {
+pub async fn adopt(bench: &mut Bench, events: u64) -> Result<()> {
     const TABLE: &str = "
         CREATE TABLE public.outbox AS SELECT id, aggregate_type AS aggregatetype, aggregate_id AS aggregateid,
             event_type AS type, payload::jsonb, created_at AS timestamp FROM outbox.events;

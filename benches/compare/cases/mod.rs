@@ -40,8 +40,10 @@ pub enum Case {
     Waiting,
     /// With the large table as history; also times the commands on it
     History,
-    /// The commands on a small table; start-up, replay, purge and adopt
+    /// The commands on a small table; start-up, replay and purge
     Commands,
+    /// Commits into an adopted table, against the same table before; a backfill
+    Adopt,
     /// enqueue and inbox.claim
     Calls,
     /// The inbox workers (benches/workers.rs)
@@ -67,6 +69,11 @@ impl Case {
             Self::Waiting => adverse::waiting(bench).await,
             Self::History => adverse::history(bench).await,
             Self::Commands => commands::run(bench).await,
+            Self::Adopt => {
+                calls::adopted_writers(bench).await?;
+                commands::adopt(bench, 1000).await?;
+                commands::adopt(bench, bench.options.events).await
+            }
             Self::Calls => calls::single(bench).await,
             Self::Workers => calls::workers(bench).await,
             Self::Soak => latency::soak(bench).await,

@@ -120,6 +120,9 @@ impl<F: Fn(&Origin) -> bool> Targets<'_, F> {
         let writers = |statement| ["writers", "32 writers", statement];
         let label = "Commits of 32 writers, to those into a plain table";
         self.ratio(label, "rate", writers("INSERT"), writers("plain table"), AtLeast(0.75));
+        let label = "Commits into an adopted table, to those into the same table before";
+        self.ratio(label, "rate", writers("own table, adopted"), writers("own table"), AtLeast(0.6));
+        self.at_most("A backfill of a million rows", "ms", ["bulk", "1000000 events", "adopt"], 20_000.0, " ms");
 
         let is_probe = |command: &str| matches!(command, "status" | "GET /metrics");
         for (what, probes, most) in [("`status` and a scrape", true, 100.0), ("the other commands", false, 1000.0)] {

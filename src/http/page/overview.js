@@ -79,6 +79,10 @@ function assess(status, relay) {
   const urgent = [
     ...relay.not_ready.map((reason) => `This relay is not ready: ${reason}`),
     ...status.destinations.map((each) => each.problems.length > 0 && `${each.name}: ${reach(each)}. Its events wait.`),
+    ...status.adoptions.map(
+      ({ name, problem }) =>
+        problem !== null && `The adoption of ${name} needs repair: ${problem}. Run outboxd adopt on it.`,
+    ),
     dead.value > 0 && `${events(dead)} ran out of attempts. Fix the cause and replay, or discard.`,
   ];
   const notable = [

@@ -21,6 +21,7 @@ interface Status {
   unowned_lanes: number;
   relays: Replica[];
   destinations: Destination[];
+  adoptions: { name: string; problem: string | null }[];
   failures: Failure[];
   more_failures: boolean;
 }

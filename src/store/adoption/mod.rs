@@ -71,6 +71,11 @@ pub(crate) enum Next {
 }
 
 impl AdoptionStatus {
+    /// Its problem, as a whole clause.
+    pub fn warning(&self) -> Option<String> {
+        self.problem.as_ref().map(|problem| format!("the adoption of {} needs repair: {problem}", self.name))
+    }
+
     /// What puts its problem right.
     pub fn remedy(&self) -> String {
         match &self.table {
@@ -94,6 +99,7 @@ pub(crate) fn shell_word(text: &str) -> String {
 
 impl Store {
     /// Each adoption, with its health.
+    #[cfg(feature = "cli")]
     pub(crate) async fn adoptions(&self) -> Result<Vec<AdoptionStatus>> {
         self.database().json(&self.schema().qualify("SELECT outbox.adoption_health()")).await
     }

@@ -16,11 +16,6 @@ SELECT to_json(ARRAY(
     WHERE relname = 'events_pending'
       AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = own.oid AND tgname = trigger AND tgenabled <> 'D')
     UNION ALL
-    SELECT ARRAY[format('the adoption of %s is unfinished or its trigger is off, so its new rows are not relayed', name),
-                 'run `outboxd adopt` on it again']
-    FROM "$schema".adoptions a WHERE stage <> 'forwarding' OR NOT EXISTS (
-        SELECT FROM pg_trigger WHERE tgrelid = a.source AND tgname = 'outboxd_forward' AND tgenabled <> 'D')
-    UNION ALL
     SELECT ARRAY[format('%s caches numbers, so events can go out of order', name), format('ALTER SEQUENCE %s CACHE 1;', name)]
     FROM own JOIN pg_sequence ON seqrelid = oid WHERE relname = 'events_seq_seq' AND seqcache > 1
     UNION ALL

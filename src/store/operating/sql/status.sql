@@ -158,6 +158,7 @@ SELECT (SELECT jsonb_object_agg(name, count) FROM counts) || jsonb_build_object(
     'oldest_snapshot_age_transactions', (SELECT greatest(max(transactions), 0) FROM snapshots),
     'awaited', ARRAY(SELECT destination COLLATE "default" FROM awaited UNION SELECT destination FROM behind),
     'failures', ARRAY(SELECT to_jsonb(f) FROM failures f),
+    'adoptions', outbox.adoption_health(),
     'relays', ARRAY(
         SELECT jsonb_build_object(
             'id', id, 'live', expires_at > now(), 'started_at', started_at, 'seen_at', seen_at, 'report', report,
