@@ -1,9 +1,13 @@
 //! The parameters of a Redis or RabbitMQ URL. Each is taken by name, and any that is left over is refused.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
+};
 
 use url::Url;
 
+use super::locked;
 use crate::{Error, Result};
 
 pub(super) struct Parameters<'a> {
@@ -44,11 +48,17 @@ impl<'a> Parameters<'a> {
     /// Refuses what has not been taken. `tuning` are the parameters that only tune another client, which an
     /// application's own URL often has, and `unsupported` those that are known but cannot be kept to.
     pub fn finish(mut self, tuning: &[&str], unsupported: &[&str]) -> Result<()> {
-        self.values.retain(|name, _| !tuning.contains(&name.as_str()));
+        let unused: Vec<_> = tuning.iter().copied().filter(|name| self.take(name).is_some()).collect();
         if let Some(name) = unsupported.iter().find(|name| self.values.contains_key(**name)) {
             return Err(self.invalid(&format!("outboxd does not support `{name}`")).with_remedy("remove it"));
         }
         if self.values.is_empty() {
+            // A URL is read again for every connection.
+            static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+            let parameters = unused.join(", ");
+            if !unused.is_empty() && locked(&SAID).insert(parameters.clone()) {
+                tracing::info!(parameters, "{} has parameters that tune only other clients", self.what);
+            }
             return Ok(());
         }
         // It is not named, because it may be the second half of a password with an unencoded `&`.

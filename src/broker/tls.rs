@@ -160,6 +160,10 @@ fn trust(openssl: &mut SslConnectorBuilder, files: &Tls, url: &UrlTls) -> Result
         }
         openssl.set_cert_store(store.build());
     } else if url.any_certificate {
+        static WARNED: std::sync::Once = std::sync::Once::new();
+        WARNED.call_once(|| {
+            tracing::warn!("a broker's URL turns off the check of its certificate, so anybody can pose as it")
+        });
         openssl.set_verify(SslVerifyMode::NONE);
     }
     Ok(())

@@ -1,6 +1,10 @@
 //! RabbitMQ: a queue that never confirms, and a login that may only write.
 
 use lapin::types::AMQPValue;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
 
 use crate::support::{Broker, Database, Kind, Topic, assert_in_order, assert_no_duplicates, eventually};
 
@@ -59,11 +63,47 @@ async fn a_queue_that_never_confirms_holds_only_its_routing_key(broker: &Broker,
     db
 }
 
+/// Forwards to the broker, and makes each passive declaration of an exchange a real one. Any version then checks the
+/// `configure` permission on it, as 4.2.6 and 4.3.0 do for a passive one. Returns the port.
+async fn as_strict_as_4_2_6(broker: &Broker) -> u16 {
+    const METHOD_FRAME: u8 = 1;
+    const EXCHANGE_DECLARE: [u8; 4] = [0, 40, 0, 10];
+    let (listener, target) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), broker.stack.port("rabbitmq"));
+    let port = listener.local_addr().unwrap().port();
+    let forward = async move |mut client: TcpStream| -> std::io::Result<()> {
+        let mut server = TcpStream::connect(("127.0.0.1", target)).await?;
+        let ((mut from_client, mut to_client), (mut from_server, mut to_server)) = (client.split(), server.split());
+        let requests = async {
+            tokio::io::copy(&mut (&mut from_client).take(8), &mut to_server).await?;
+            let mut header = [0; 7];
+            while from_client.read_exact(&mut header).await.is_ok() {
+                let mut body = vec![0; u32::from_be_bytes(header[3..].try_into().unwrap()) as usize + 1];
+                from_client.read_exact(&mut body).await?;
+                if header[0] == METHOD_FRAME && body.starts_with(&EXCHANGE_DECLARE) {
+                    // The flags follow the name and the type.
+                    let kind = 7 + usize::from(body[6]);
+                    let flags = kind + 1 + usize::from(body[kind]);
+                    body[flags] &= !1;
+                }
+                to_server.write_all(&[&header[..], &body].concat()).await?;
+            }
+            to_server.shutdown().await
+        };
+        tokio::try_join!(requests, tokio::io::copy(&mut from_server, &mut to_client)).map(drop)
+    };
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(async move { forward(client).await });
+        }
+    });
+    port
+}
+
 async fn a_login_that_may_only_write(broker: &Broker) -> Database {
     broker.stack.rabbitmqctl(&["add_user", "writer", "writer"]).await;
     broker.stack.rabbitmqctl(&["set_permissions", "writer", "^$", r"^(amq\.topic|missing)$", "^$"]).await;
-    let config = broker.destination("main").replace("guest", "writer");
-    assert!(config.contains("writer:writer@"));
+    let url = format!("amqp://writer:writer@127.0.0.1:{}", as_strict_as_4_2_6(broker).await);
+    let config = broker.destination_at("main", &url);
     let (db, topic) = (Database::new().await, broker.topic().await);
     let written = db.insert_many(&topic, 5, 20).await;
 
@@ -74,5 +114,7 @@ async fn a_login_that_may_only_write(broker: &Broker) -> Database {
     db.wait_for("PROCESSED", 20).await;
     assert_in_order(&broker.read(&topic).await, &written);
     assert_eq!(db.attempts().await, 0);
+    let diagnosis = db.outboxd(&["doctor"]).config(&config).output().await.stdout;
+    assert!(diagnosis.contains("may not ask whether the exchange"), "{diagnosis}");
     db
 }

@@ -238,3 +238,27 @@ async fn a_cluster_worker_reads_a_stream_with_a_brace_in_its_name() {
     fixture.written.push(id);
     fixture.finish(&fixture.start()).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_consumer_timeout_with_the_manuals_permissions_loses_nothing() {
+    let settings = ["consumer_timeout = 5000"];
+    let mut fixture = Fixture::on(Broker::private(Kind::RabbitMq, &settings).await).await;
+    let (stack, queue) = (fixture.broker.stack.clone(), fixture.topic.name.clone());
+    let (own, read) = (format!("^{queue}$"), format!("^({queue}|amq.topic)$"));
+    // It would look for timeouts only once a minute.
+    stack.rabbitmqctl(&["eval", "application:set_env(rabbit, channel_tick_interval, 500)."]).await;
+    stack.rabbitmqctl(&["add_user", "worker", "worker"]).await;
+    stack
+        .rabbitmqctl(&["set_permissions", "worker", &format!("^{queue}(.active-worker|.prefetch-.*)?$"), &own, &read])
+        .await;
+
+    let proxy = fixture.broker.proxy().await;
+    let worker =
+        fixture.worker(&fixture.broker.destination_via("main", &proxy).replace("guest", "worker"), |source| source);
+    fixture.publish(300, 1).await;
+    eventually("the broker has timed the worker out", async || proxy.connections() > 1).await;
+    assert!(stack.run(&["logs", "rabbitmq"]).await.contains("timed out"));
+    // Only these wait in the worker, and so only these are delivered again.
+    fixture.wait_for_ready(220).await;
+    fixture.finish(&worker).await;
+}

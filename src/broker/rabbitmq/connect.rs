@@ -76,7 +76,10 @@ impl Server {
         if verify == Some(true) && url.scheme() == "amqp" {
             return Err(parameters.invalid("`verify` needs amqps://"));
         }
-        parameters.finish(&[&READ_BY_LAPIN[..], &TUNING].concat(), &UNSUPPORTED)?;
+        for name in READ_BY_LAPIN {
+            parameters.take(name);
+        }
+        parameters.finish(&TUNING, &UNSUPPORTED)?;
         Ok(Self { uri, address: address(&url), tls: Connector::new(url.scheme() == "amqps", &rabbitmq.tls, tls)? })
     }
 

@@ -65,8 +65,9 @@ pub(super) struct Survey {
     pub available: Copies,
     /// Whether a write is synced up to a second later, and not as it is made.
     pub syncs_periodically: bool,
-    /// Whether it has stopped syncing for as long as it writes a snapshot.
-    pub defers_sync: bool,
+    /// Whether it stops syncing for as long as it writes a snapshot.
+    pub may_defer_sync: bool,
+    is_saving: bool,
     pub info: Option<InfoDict>,
 }
 
@@ -122,16 +123,26 @@ impl Abilities {
             if may_sync && self.config { connection.setting("appendfsync").await? } else { None };
         // Under `appendfsync no` the sync that WAITAOF waits for never comes.
         let fsync = may_sync && policy.as_deref() != Some("no");
-        let is_saving = says("rdb_bgsave_in_progress", "1") || says("aof_rewrite_in_progress", "1");
-        let defers_sync = fsync
-            && is_saving
+        let may_defer_sync = fsync
             && self.config
             && connection.setting::<String>("no-appendfsync-on-rewrite").await?.is_some_and(|it| it == "yes");
+        let is_saving = says("rdb_bgsave_in_progress", "1") || says("aof_rewrite_in_progress", "1");
         Ok(Survey {
             available: Copies { replicas: if self.waits_for_replicas() { replicas } else { 0 }, fsync },
             syncs_periodically: fsync && policy.as_deref() != Some("always"),
-            defers_sync,
+            may_defer_sync,
+            is_saving,
             info,
+        })
+    }
+}
+
+impl Survey {
+    /// Why nothing is being synced, if that is on purpose.
+    pub fn deferred_sync(&self) -> Option<Error> {
+        (self.may_defer_sync && self.is_saving).then(|| {
+            Error::failed("Redis does not sync its append-only file while it writes a snapshot")
+                .with_remedy("wait, or set its no-appendfsync-on-rewrite to no, or set wait_for_fsync = false")
         })
     }
 }

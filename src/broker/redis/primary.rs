@@ -131,13 +131,8 @@ impl Primary {
                 "bring it back, or point the URL at the primary; events go on by themselves after lost_replica_hold",
             ));
         }
-        if state.survey.defers_sync {
-            return Some(
-                Error::failed("Redis does not sync its append-only file while it writes a snapshot")
-                    .with_remedy("wait, or set its no-appendfsync-on-rewrite to no, or set wait_for_fsync = false"),
-            );
-        }
-        available.shortfall(needed).or_else(|| state.not_durable.as_ref().map(|(_, reason)| reason.clone()))
+        let not_durable = state.not_durable.as_ref().map(|(_, reason)| reason.clone());
+        available.shortfall(needed).or_else(|| state.survey.deferred_sync()).or(not_durable)
     }
 
     /// Whether an earlier try of this message has become durable since.
@@ -178,7 +173,12 @@ impl Primary {
 
     async fn wait_on(&self, connection: &Connection) -> Result<Option<Error>> {
         let needed = self.needed_now();
-        Ok(needed.wait(connection).await?.shortfall(needed))
+        let shortfall = needed.wait(connection).await?.shortfall(needed);
+        if !locked(&self.state).survey.may_defer_sync {
+            return Ok(shortfall);
+        }
+        // Valkey's WAITAOF reports success even while the sync is deferred.
+        Ok(self.abilities.survey(connection).await?.deferred_sync().or(shortfall))
     }
 
     /// Checks both connections, notes replicas that have come or gone, and waits again for what is not yet durable.
