@@ -177,6 +177,7 @@ async fn the_prefetch_grows_with_the_rate_and_the_queue_keeps_its_order_through_
     fixture.wait_for_ready(920).await;
     worker.permits.add_permits(400);
     fixture.wait_for_ready(200).await;
+    assert_eq!(proxy.connections(), 1);
     crash(worker, 600).await;
     // Were its successor to start small again, those few would go behind the rest.
     let worker = fixture.worker(&through_proxy, |source| source);
@@ -256,9 +257,35 @@ async fn a_consumer_timeout_with_the_manuals_permissions_loses_nothing() {
     let worker =
         fixture.worker(&fixture.broker.destination_via("main", &proxy).replace("guest", "worker"), |source| source);
     fixture.publish(300, 1).await;
-    eventually("the broker has timed the worker out", async || proxy.connections() > 1).await;
-    assert!(stack.run(&["logs", "rabbitmq"]).await.contains("timed out"));
+    let has_timed_out = async || stack.run(&["logs", "rabbitmq"]).await.contains("timed out");
+    eventually("the broker has timed the worker out", has_timed_out).await;
+    eventually("the worker has connected again", async || proxy.connections() > 1).await;
     // Only these wait in the worker, and so only these are delivered again.
     fixture.wait_for_ready(220).await;
     fixture.finish(&worker).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_prefetch_shrinks_when_messages_grow() {
+    let mut fixture = Fixture::with_queue("quorum").await;
+    fixture.publish(80, 1).await;
+    fixture.publish(100, 900_000).await;
+    let proxy = fixture.broker.proxy().await;
+    let worker = fixture.worker(&fixture.broker.destination_via("main", &proxy), |source| source);
+    fixture.wait_for_ready(100).await;
+    worker.permits.add_permits(80);
+    let is_recorded = async |channel: &lapin::Channel| {
+        let name = format!("{}.prefetch-80", fixture.topic.name);
+        let passive = lapin::options::ExchangeDeclareOptions { passive: true, ..<_>::default() };
+        channel.exchange_declare(name.into(), <_>::default(), passive, <_>::default()).await.is_ok()
+    };
+    assert!(fixture.broker.with_channel(is_recorded).await);
+    eventually("the recorded prefetch is the smallest", async || {
+        let is_large = fixture.broker.with_channel(is_recorded).await;
+        worker.permits.add_permits(1);
+        !is_large
+    })
+    .await;
+    fixture.finish(&worker).await;
+    assert_eq!(proxy.connections(), 1);
 }

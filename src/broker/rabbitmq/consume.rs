@@ -29,9 +29,6 @@ use crate::{
     broker::{self, Receipt, Received, Standing, Subscription, text},
 };
 
-/// A new prefetch takes a new consumer. With the same tag a quorum queue counts it as the old one, and so returns
-/// the messages of both in order.
-const CONSUMER_TAG: &str = "outboxd";
 /// How long a check waits for the messages that are on their way, before it leaves the prefetch as it is.
 const FILL_DEADLINE: Duration = Duration::from_millis(250);
 
@@ -89,7 +86,7 @@ pub(crate) struct QueueConsumer {
     lock: Option<ShortString>,
     /// None on standby.
     window: Option<Window>,
-    /// None on standby, and while the worker has more messages than its new prefetch.
+    /// None on standby, and while the worker has too many messages for its new prefetch.
     consumer: Option<Consumer>,
     /// What has been received, for the next fetch.
     waiting: VecDeque<Delivery>,
@@ -101,6 +98,11 @@ pub(crate) struct QueueConsumer {
 /// How many messages an active worker takes at once.
 struct Window {
     prefetch: u16,
+    /// The present consumer's part of that. A new prefetch takes a new consumer, while the old one still has messages.
+    share: usize,
+    /// How many consumers there have been, and the tag of the last message in hand from an earlier one.
+    consumers: u32,
+    earlier_tag: u64,
     rate: Rate,
     record: Option<Record>,
     /// An ordered worker that may not record its prefetch has the largest, as will its successor.
@@ -202,15 +204,15 @@ impl QueueConsumer {
     async fn receive(&mut self) {
         let Some(consumer) = &mut self.consumer else { return std::future::pending().await };
         match consumer.next().await {
-            Some(Ok(delivery)) => self.keep(delivery),
+            Some(Ok(delivery)) => {
+                self.unacknowledged.insert(delivery.delivery_tag, delivery.data.len());
+                self.waiting.push_back(delivery);
+            }
             Some(Err(error)) => self.failure = Some(failed(error)),
-            None => self.failure = Some(Error::failed("RabbitMQ cancelled the consumer: was the queue deleted?")),
+            None => {
+                _ = self.failure.get_or_insert(Error::failed("RabbitMQ cancelled the consumer: was the queue deleted?"))
+            }
         }
-    }
-
-    fn keep(&mut self, delivery: Delivery) {
-        self.unacknowledged.insert(delivery.delivery_tag, delivery.data.len());
-        self.waiting.push_back(delivery);
     }
 
     async fn first_window(&self) -> lapin::Result<Window> {
@@ -228,21 +230,26 @@ impl QueueConsumer {
                 }
             },
         };
-        Ok(Window { prefetch, rate: Rate::new(prefetch), record, is_fixed })
+        Ok(Window { prefetch, share: 0, consumers: 0, earlier_tag: 0, rate: Rate::new(prefetch), record, is_fixed })
     }
 
-    /// Starts to consume, unless the worker is on standby or has more messages than its prefetch.
+    /// Starts to consume, unless the worker is on standby or has too many messages for its prefetch.
     async fn consume(&mut self) -> lapin::Result<()> {
-        let Some(Window { prefetch, record, .. }) = &self.window else { return Ok(()) };
-        if self.consumer.is_some() || self.unacknowledged.len() > usize::from(*prefetch) {
+        let Some(window) = self.window.as_mut().filter(|_| self.consumer.is_none()) else { return Ok(()) };
+        let share = window.prefetch.saturating_sub(self.unacknowledged.len().try_into().unwrap_or(u16::MAX));
+        if share < window.prefetch / 2 {
             return Ok(());
         }
-        if let Some(record) = record {
-            record.set(&self.channel, *prefetch).await?;
+        if let Some(record) = &window.record {
+            record.set(&self.channel, window.prefetch).await?;
         }
-        self.channel.basic_qos(*prefetch, <_>::default()).await?;
-        let consumer =
-            self.channel.basic_consume(self.queue.clone(), CONSUMER_TAG.into(), <_>::default(), <_>::default());
+        window.share = share.into();
+        window.earlier_tag = self.unacknowledged.keys().next_back().copied().unwrap_or(0);
+        window.consumers += 1;
+        // When a worker dies, a quorum queue takes back its consumers' messages in the order of their names.
+        let name = format!("outboxd-{:010}", window.consumers);
+        self.channel.basic_qos(share, <_>::default()).await?;
+        let consumer = self.channel.basic_consume(self.queue.clone(), name.into(), <_>::default(), <_>::default());
         self.consumer = Some(consumer.await?);
         Ok(())
     }
@@ -253,15 +260,15 @@ impl QueueConsumer {
             return Ok(());
         };
         window.rate.count(0);
-        let current = window.prefetch;
+        let Window { prefetch: current, share, earlier_tag, .. } = *window;
         while self.failure.is_none() && self.receive().now_or_never().is_some() {}
         if self.fitting_prefetch().is_none_or(|fitting| fitting == current) {
             return Ok(());
         }
         // A quorum queue takes back a message that is on its way when its consumer is cancelled, which could change
-        // the order. None is on its way once the window is full.
+        // the order. None is on its way once the consumer has its whole share.
         let filling = async {
-            while self.failure.is_none() && self.unacknowledged.len() < usize::from(current) {
+            for _ in self.unacknowledged.range(earlier_tag + 1..).count()..share {
                 self.receive().await;
             }
         };
@@ -269,12 +276,9 @@ impl QueueConsumer {
         let Some(fitting) = self.fitting_prefetch().filter(|&fitting| is_full && fitting != current) else {
             return Ok(());
         };
-        self.channel.basic_cancel(CONSUMER_TAG.into(), <_>::default()).await?;
-        if let (Some(mut consumer), Some(window)) = (self.consumer.take(), &mut self.window) {
+        if let (Some(consumer), Some(window)) = (self.consumer.take(), &mut self.window) {
             window.prefetch = fitting;
-            while let Some(delivery) = consumer.next().await {
-                self.keep(delivery?);
-            }
+            self.channel.basic_cancel(consumer.tag(), <_>::default()).await?;
         }
         Ok(())
     }
