@@ -28,6 +28,8 @@ async fn an_operator_handles_an_incident() {
     let rejected = "INSERT INTO outbox.events (event_type, aggregate_type, aggregate_id) \
                     SELECT 'order.placed', 'gift order', gen_random_uuid() FROM generate_series(1, 3)";
     db.execute(rejected).await;
+    db.execute("CREATE TABLE own (id serial, topic text, key text, payload json)").await;
+    db.outboxd(&["adopt", "own"]).succeed().await;
     let writable = Server::start(db.outboxd(&["run"]).config(&config).env("OUTBOXD_HTTP_TOKEN", TOKEN)).await;
     let read_only = Server::start(db.outboxd(&["run"]).config(&config)).await;
     db.wait_for("DEAD", 4).await;

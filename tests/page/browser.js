@@ -151,6 +151,12 @@ async function aBulkChangeStopsAtTheAgreedCount() {
   await see('#headline', 'All is well');
 }
 
+async function aBrokenAdoptionNeedsAttention() {
+  execFileSync('psql', ['--no-psqlrc', '--command', 'ALTER TABLE own DISABLE TRIGGER ALL', scene.database]);
+  await see('#findings', 'The adoption of public.own needs repair');
+  await see('#headline', 'Needs attention');
+}
+
 async function oldFiguresAreMarked() {
   await page.context().setOffline(true);
   await see('#freshness', 'Stale');
@@ -172,6 +178,7 @@ try {
   await aDeliveredEventIsFoundAndSentAgain();
   await eventTextStaysText();
   await aBulkChangeStopsAtTheAgreedCount();
+  await aBrokenAdoptionNeedsAttention();
   await oldFiguresAreMarked();
   assert.deepEqual(faults, []);
 } catch (error) {
