@@ -5,10 +5,9 @@ use std::{io::Write, ops::Range};
 use anyhow::Result;
 use outboxd::Event;
 use sqlx::{AssertSqlSafe, Connection, Decode, PgConnection, Postgres, Type};
-use url::Url;
 
 use crate::{
-    process::{unique, var},
+    support::{Stack, unique},
     workload::{Shape, payload_text},
 };
 
@@ -30,10 +29,8 @@ pub struct Database {
 
 impl Database {
     pub async fn open(name: &str) -> Result<Self> {
-        let mut url = Url::parse(&var("DATABASE_URL")?)?;
-        url.set_path(name);
-        let mut database =
-            Self { name: name.into(), connection: PgConnection::connect(url.as_str()).await?, url: url.into() };
+        let url = Stack::shared().database_url(name);
+        let mut database = Self { name: name.into(), connection: PgConnection::connect(&url).await?, url };
         // This connection only loads and watches.
         database.execute("SET synchronous_commit = off; SET maintenance_work_mem = '512MB'; SET jit = off").await?;
         Ok(database)
@@ -49,7 +46,7 @@ impl Database {
         // From version 15 on, the default is to copy through the WAL, which is several times slower.
         let recent: bool = server.value("SELECT current_setting('server_version_num')::integer >= 150000").await?;
         let strategy = if recent { "STRATEGY FILE_COPY" } else { "" };
-        server.execute(&format!("CREATE DATABASE {name} TEMPLATE {template} {strategy}")).await?;
+        Stack::shared().create_database(&name, &format!("TEMPLATE {template} {strategy}")).await;
         Self::open(&name).await
     }
 
@@ -80,7 +77,8 @@ impl Database {
         let mut server = Self::server().await?;
         let readers = format!("FROM pg_replication_slots WHERE database = '{name}' AND active");
         server.execute(&format!("SELECT pg_terminate_backend(active_pid, 60000) {readers}")).await?;
-        server.execute(&format!("DROP DATABASE {name} WITH (FORCE)")).await
+        Stack::shared().drop_database(name).await;
+        Ok(())
     }
 
     pub async fn connect(&self) -> Result<PgConnection> {

@@ -7,17 +7,17 @@ use tokio::time::sleep;
 
 use crate::{
     Bench,
-    broker::{Broker, Topic},
+    broker::Topic,
     database::Database,
     meter::{Meter, Reading},
     options::Family,
     outbox::{config, last_mark},
-    process::PATIENCE,
     results::Sample,
     rivals::{
         debezium::{Debezium, Goal},
         simple::{self, Job},
     },
+    support::{Kind, PATIENCE},
     workload::{Expected, Shape},
 };
 
@@ -63,8 +63,14 @@ pub struct Stopwatch {
 impl Stopwatch {
     /// Returns when `events` messages have arrived. It asks the broker seldom, except near the start and the end.
     pub async fn until_arrived(topic: &Topic, events: u64, meter: &Meter) -> Result<Self> {
+        Self::until_arrived_within(Duration::MAX, topic, events, meter).await
+    }
+
+    /// The same, but gives up after `limit`. The figures are then those of the messages that did arrive.
+    pub async fn until_arrived_within(limit: Duration, topic: &Topic, events: u64, meter: &Meter) -> Result<Self> {
         const SHORTEST: Duration = Duration::from_millis(5);
-        let (mut began, mut progressed) = (Instant::now(), Instant::now());
+        let called = Instant::now();
+        let (mut began, mut progressed) = (called, called);
         let (mut start, mut arrived) = (None, 0);
         loop {
             let (asked, count) = (Instant::now(), topic.client.count().await?);
@@ -85,6 +91,9 @@ impl Stopwatch {
                 let remaining = began.elapsed().mul_f64((events - count) as f64 / count as f64);
                 pause = (remaining / 3).min(began.elapsed()).clamp(SHORTEST, Duration::from_millis(250));
             }
+            if called.elapsed() > limit {
+                return Ok(Self { began, start: start.map_or_else(|| meter.read(), Ok)?, events: count });
+            }
             meter.check_alive()?;
             ensure!(progressed.elapsed() < PATIENCE, "only {arrived} of {events} events arrived");
             sleep(pause).await;
@@ -100,7 +109,7 @@ impl Stopwatch {
 }
 
 impl Bench {
-    pub async fn drain(&mut self, who: Contender, broker: Broker, shape: Shape, events: u64) -> Result<Sample> {
+    pub async fn drain(&mut self, who: Contender, broker: Kind, shape: Shape, events: u64) -> Result<Sample> {
         let topic = broker.new_topic().await?;
         let mut expected = Expected::all(shape, 0..events);
         expected.ordered = !matches!(who, Contender::Unordered | Contender::Limit);
@@ -130,7 +139,7 @@ impl Bench {
         };
         if who == Contender::Limit {
             // It has seen every acknowledgement itself, and the stopwatch has counted the messages.
-            topic.client.delete().await?;
+            drop(topic);
         } else {
             self.check_and_delete(topic, &expected).await?;
         }
@@ -145,19 +154,19 @@ impl Bench {
         config: &str,
         expected: &Expected,
     ) -> Result<Sample> {
-        let meter = Meter::new(topic.broker).await?;
+        let meter = Meter::new(topic.broker);
         database.checkpoint().await?;
-        let relays = self.outbox.start(database, config, 1, &[])?;
+        let relays = self.outbox.start(database, config, 1, &[]);
         let meter = meter.watching(relays.pids());
         let stopwatch = Stopwatch::until_arrived(topic, expected.count, &meter).await?;
         let sample = stopwatch.stop(last_mark(database, &meter, expected.numbers.start).await?, &meter)?;
-        relays.stop().await?;
+        relays.stop().await;
         Ok(sample)
     }
 
     async fn drain_debezium(&mut self, topic: &Topic, shape: Shape, events: u64) -> Result<Sample> {
         // Loaded anew each time. With a copied slot it would also have to decode the other contenders' WAL.
-        let (mut database, meter) = (Debezium::database().await?, Meter::new(topic.broker).await?);
+        let (mut database, meter) = (Debezium::database().await?, Meter::new(topic.broker));
         database.load(shape, events).await?;
         database.checkpoint().await?;
         let meter = meter.watching(vec![self.debezium.start(&database, topic, Goal::Throughput(shape)).await?]);
@@ -168,12 +177,12 @@ impl Bench {
     }
 
     /// Gets the JVMs that a measurement depends on up to speed, once each.
-    pub async fn warm_up(&mut self, who: Contender, broker: Broker) -> Result<()> {
-        let kafka = (broker == Broker::Kafka).then_some((Contender::Limit, 2_000_000));
+    pub async fn warm_up(&mut self, who: Contender, broker: Kind) -> Result<()> {
+        let kafka = (broker == Kind::Kafka).then_some((Contender::Limit, 2_000_000));
         let debezium = (who == Contender::Debezium).then_some((Contender::Debezium, 1_000_000));
         for (who, events) in kafka.into_iter().chain(debezium) {
             // RabbitMQ takes too few events to warm the engine, which Redis shares with it.
-            let shared = (broker == Broker::Rabbitmq).then_some(Broker::Redis);
+            let shared = (broker == Kind::RabbitMq).then_some(Kind::Redis);
             for broker in shared.into_iter().chain([broker]) {
                 if !self.warm.contains(&(who, broker)) {
                     self.say(&format!("warming up: {}, {}", broker.title(), who.name()));
@@ -194,12 +203,12 @@ impl Bench {
         if !self.options.count_only {
             expected.check(&topic.consumer().take(count).await?)?;
         }
-        topic.client.delete().await
+        Ok(())
     }
 }
 
 async fn drain_simply(job: &Job, topic: &Topic, events: u64) -> Result<Sample> {
-    let meter = Meter::new(topic.broker).await?;
+    let meter = Meter::new(topic.broker);
     Database::server().await?.checkpoint().await?;
     let mut process = simple::start(job, topic)?;
     let meter = meter.watching(vec![process.pid]);

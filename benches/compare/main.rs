@@ -1,7 +1,7 @@
 //! The benchmark that `scripts/bench` runs. docs/benchmarks.md has its method.
 //!
 //! `cases` say what to measure; `drain` and `steady` are the two ways to measure; `outbox` and `rivals` are the
-//! contenders; `report` turns `results` into tables.
+//! contenders; `report` turns `results` into tables. Servers, topics, relays and links come from the tests' `support`.
 
 mod broker;
 mod cases;
@@ -15,16 +15,18 @@ mod report;
 mod results;
 mod rivals;
 mod steady;
+#[path = "../../tests/support/mod.rs"]
+mod support;
 mod workload;
 
-use std::{fs, process::ExitCode, time::Instant};
+use std::{fs, panic::AssertUnwindSafe, process::ExitCode, time::Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Parser, ValueEnum};
+use futures_util::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    broker::Broker,
     cases::Case,
     database::Database,
     drain::Contender,
@@ -32,6 +34,7 @@ use crate::{
     outbox::Outbox,
     results::{Key, Origin, Results, Sample},
     rivals::{debezium::Debezium, simple},
+    support::Kind,
 };
 
 /// What the cases share.
@@ -39,7 +42,7 @@ struct Bench {
     options: Options,
     outbox: Outbox,
     debezium: Debezium,
-    warm: Vec<(Contender, Broker)>,
+    warm: Vec<(Contender, Kind)>,
     origin: Origin,
     results: Results,
     began: Instant,
@@ -69,6 +72,7 @@ async fn run() -> Result<()> {
     if std::env::var_os("BENCH_CHECK_ARGUMENTS").is_some() {
         return Ok(());
     }
+    fs::create_dir_all(process::LOGS)?;
     let origin = Origin {
         started: format!("{:.0}", jiff::Timestamp::now()),
         machine: describe_machine().await?,
@@ -92,7 +96,9 @@ impl Bench {
         let mut failed = 0;
         // In the order of their definition, in which one case leaves the large table as the next needs it.
         for case in Case::value_variants().iter().filter(|case| chosen.is_empty() || chosen.contains(case)) {
-            if let Err(error) = case.run(self).await {
+            // The harness that is shared with the tests fails by panicking.
+            let outcome = AssertUnwindSafe(Box::pin(case.run(self))).catch_unwind().await;
+            if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("see the panic above"))) {
                 self.say(&format!("{case:?} FAILED: {error:#}; the logs are in {}", process::LOGS));
                 failed += 1;
                 // A connector may still be running, and its slot would keep the WAL of every later case.

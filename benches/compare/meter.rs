@@ -4,7 +4,10 @@ use std::{fs, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{broker::Broker, process::stack_number, results::Sample};
+use crate::{
+    results::Sample,
+    support::{Kind, Stack},
+};
 
 /// The unit of /proc/PID/stat on every Linux.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -26,9 +29,9 @@ pub struct Reading {
 }
 
 impl Meter {
-    pub async fn new(broker: Broker) -> Result<Self> {
-        let (database, broker) = (stack_number("pid", "postgres").await?, stack_number("pid", broker.name()).await?);
-        Ok(Self { relays: Vec::new(), database, broker })
+    pub fn new(broker: Kind) -> Self {
+        let pid = |service| Stack::shared().pid(service).as_raw().unsigned_abs();
+        Self { relays: Vec::new(), database: pid("postgres"), broker: pid(broker.name()) }
     }
 
     /// Names the contender's processes, once they have been started.
@@ -63,6 +66,10 @@ impl Meter {
         self.megabytes("VmRSS:")
     }
 
+    pub fn threads(&self) -> u32 {
+        self.relays.iter().filter_map(|&pid| Stat::of(pid)).map(|stat| stat.threads).sum()
+    }
+
     fn megabytes(&self, field: &str) -> Result<f64> {
         self.relays.iter().try_fold(0.0, |most: f64, pid| {
             let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
@@ -74,7 +81,7 @@ impl Meter {
 
 impl Reading {
     pub fn per_event_since(self, start: Self, events: u64) -> Sample {
-        let micros = |seconds: f64| seconds * 1e6 / events as f64;
+        let micros = |seconds: f64| seconds * 1e6 / events.max(1) as f64;
         Sample::from([
             ("relay_us", micros(self.relay - start.relay)),
             ("database_us", micros(self.database - start.database)),

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, ValueEnum, value_parser};
 
-use crate::{broker::Broker, cases::Case};
+use crate::{cases::Case, support::Kind};
 
 /// Measures outboxd against Debezium, the textbook dispatcher and each broker's own limit
 #[derive(Parser, Clone)]
@@ -17,7 +17,7 @@ pub struct Options {
     pub only: Vec<Family>,
     /// Use these in place of each case's own choice
     #[arg(long, value_delimiter = ',')]
-    pub brokers: Vec<Broker>,
+    pub brokers: Vec<Kind>,
     /// How often to measure each figure, whose median is reported
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u64).range(1..))]
     pub runs: u64,
@@ -79,7 +79,7 @@ impl Options {
         self.only.is_empty() || self.only.contains(&family)
     }
 
-    pub fn brokers_or(&self, usual: &[Broker]) -> Vec<Broker> {
+    pub fn brokers_or(&self, usual: &[Kind]) -> Vec<Kind> {
         if self.brokers.is_empty() { usual.to_vec() } else { self.brokers.clone() }
     }
 
@@ -88,8 +88,13 @@ impl Options {
         (events * self.events / 1_000_000).max(20)
     }
 
-    /// The same for a broker. RabbitMQ takes about a twentieth as many events in the same time.
-    pub fn backlog(&self, broker: Broker, events: u64) -> u64 {
-        self.scaled(if broker == Broker::Rabbitmq { events / 20 } else { events })
+    /// A size that a target names. It shrinks in proportion below `--events 300000`, and never grows.
+    pub fn up_to(&self, size: u64) -> u64 {
+        (size * self.events / 300_000).clamp(20, size)
+    }
+
+    /// [`Self::scaled`] for a broker. RabbitMQ takes about a twentieth as many events in the same time.
+    pub fn backlog(&self, broker: Kind, events: u64) -> u64 {
+        self.scaled(if broker == Kind::RabbitMq { events / 20 } else { events })
     }
 }

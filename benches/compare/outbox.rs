@@ -8,14 +8,15 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use tokio::{process::Command, time::sleep};
 
 use crate::{
     broker::Topic,
     database::Database,
     meter::{Meter, Reading},
-    process::{Process, output, scratch},
+    process::{LOGS, output},
+    support::{self, Process},
     workload::Shape,
 };
 
@@ -75,33 +76,41 @@ impl Outbox {
         Database::open(&name).await
     }
 
-    pub fn start(&self, database: &Database, config: &str, replicas: usize, args: &[&str]) -> Result<Relays> {
-        let file = scratch("outboxd.toml")?;
-        fs::write(&file, config)?;
-        let spawn = |replica| {
-            let mut command = self.command(database, &["run"]);
-            Process::spawn(&format!("outboxd-{replica}"), command.arg("--config").arg(&file).args(args))
-        };
-        Ok(Relays((1..=replicas).map(spawn).collect::<Result<_>>()?))
+    pub fn start(&self, database: &Database, config: &str, replicas: usize, args: &[&str]) -> Relays {
+        let relay = || support::Command::new(&self.binary).env("DATABASE_URL", &database.url).args(&["run"]);
+        Relays((0..replicas).map(|_| relay().config(config).args(args).spawn()).collect())
     }
 }
 
 /// Default settings, with every event going to `topic`. The route comes last, so more of its keys can follow.
 pub fn config(topic: &Topic) -> String {
-    let destination = topic.broker.destination("main", &topic.address);
-    format!("{destination}[[routes]]\nto = ['main']\ntopic = '{}'\n", topic.name)
+    topic.server.destination("main") + &route("*", &["main"], &topic.name)
 }
 
+pub fn route(events: &str, to: &[&str], topic: &str) -> String {
+    format!("[[routes]]\nevents = '{events}'\nto = {to:?}\ntopic = '{topic}'\n")
+}
+
+/// Dropping them kills them, and leaves their logs in [`LOGS`].
 pub struct Relays(Vec<Process>);
 
 impl Relays {
     pub fn pids(&self) -> Vec<u32> {
-        self.0.iter().map(|process| process.pid).collect()
+        self.0.iter().map(|process| process.pid().as_raw().unsigned_abs()).collect()
     }
 
-    pub async fn stop(self) -> Result<()> {
-        try_join_all(self.0.into_iter().map(Process::stop)).await?;
-        Ok(())
+    pub async fn stop(mut self) {
+        join_all(self.0.iter_mut().map(Process::stop)).await;
+    }
+}
+
+impl Drop for Relays {
+    fn drop(&mut self) {
+        for (process, replica) in self.0.iter().zip(1..) {
+            if let Err(error) = fs::write(format!("{LOGS}/outboxd-{replica}.log"), process.log()) {
+                eprintln!("cannot keep a relay's log: {error}");
+            }
+        }
     }
 }
 
@@ -110,7 +119,7 @@ pub async fn last_mark(database: &mut Database, meter: &Meter, first: u64) -> Re
     none_left(database, meter, first, &["stage = 'ready'", "stage <> 'ready'"]).await
 }
 
-/// Waits until every event has left the fast path, if only to be parked.
+/// Waits until every event is marked or parked. One that waits for an unreachable destination is neither.
 pub async fn last_parking(database: &mut Database, meter: &Meter) -> Result<Reading> {
     none_left(database, meter, 0, &["stage = 'ready'"]).await
 }

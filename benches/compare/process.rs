@@ -1,45 +1,21 @@
-//! The stack, and the processes that the benchmark starts.
+//! Programs whose end is timed. The tests' way of running one polls for its end, which is too coarse for that.
 
-use std::{
-    fs::{self, File},
-    path::PathBuf,
-    process::Stdio,
-    time::Duration,
-};
+use std::{fs::File, path::PathBuf, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     process::{Child, ChildStdout, Command},
     time::timeout,
 };
 
-/// How long anything may go without progress.
-pub const PATIENCE: Duration = Duration::from_mins(2);
+use crate::support::{PATIENCE, Stack};
+
 pub const LOGS: &str = "target/bench/logs";
 
-/// One of the variables of `scripts/stack env`.
-pub fn var(name: &str) -> Result<String> {
-    std::env::var(name).with_context(|| format!("{name} is not set: run the benchmark with scripts/bench"))
-}
-
 /// A path for a file that goes when the stack does.
-pub fn scratch(name: &str) -> Result<PathBuf> {
-    Ok(PathBuf::from(var("OUTBOXD_STACK")?).join(format!("bench-{name}")))
-}
-
-/// A name that no other database, slot or topic has.
-pub fn unique(prefix: &str) -> String {
-    format!("{prefix}_{:012x}", fastrand::u64(..1 << 48))
-}
-
-/// Asks `scripts/stack` for a `pid` or a `port`.
-pub async fn stack_number(what: &str, name: &str) -> Result<u32> {
-    Ok(output(Command::new("scripts/stack").args([what, name])).await?.trim().parse()?)
+pub fn scratch(name: &str) -> PathBuf {
+    Stack::shared().folder().join(format!("bench-{name}"))
 }
 
 /// Runs a command, which must succeed, and returns what it printed.
@@ -50,17 +26,17 @@ pub async fn output(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// A running program, which is killed when this is dropped. Its standard error goes to a file in [`LOGS`].
-pub struct Process {
+/// A running contender that is given its work through a pipe. It is killed when this is dropped, and its standard error
+/// goes to a file in [`LOGS`].
+pub struct Rival {
     name: String,
     pub pid: u32,
     child: Child,
     lines: Lines<BufReader<ChildStdout>>,
 }
 
-impl Process {
+impl Rival {
     pub fn spawn(name: &str, command: &mut Command) -> Result<Self> {
-        fs::create_dir_all(LOGS)?;
         let log = File::create(format!("{LOGS}/{name}.log"))?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).kill_on_drop(true);
         let mut child = command.spawn().with_context(|| format!("cannot start {name}"))?;
@@ -77,14 +53,6 @@ impl Process {
     pub async fn done(&mut self) -> Result<()> {
         let line = timeout(PATIENCE, self.lines.next_line()).await.ok().transpose()?.flatten();
         ensure!(line.as_deref() == Some("done"), "{} did not finish its work", self.name);
-        Ok(())
-    }
-
-    /// Sends SIGTERM, and waits for a clean exit.
-    pub async fn stop(mut self) -> Result<()> {
-        kill(Pid::from_raw(self.pid.try_into()?), Signal::SIGTERM)?;
-        let status = timeout(PATIENCE, self.child.wait()).await.context("SIGTERM was ignored")??;
-        ensure!(status.success(), "{} ended with {status}", self.name);
         Ok(())
     }
 }

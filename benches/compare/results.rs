@@ -1,6 +1,6 @@
 //! Measurements, kept in a file so that cases can be run one at a time.
 
-use std::{collections::BTreeMap, fs, io::ErrorKind, path::Path};
+use std::{collections::BTreeMap, fs, io::ErrorKind, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,13 @@ use serde::{Deserialize, Serialize};
 pub struct Sample(pub BTreeMap<String, f64>);
 
 impl Sample {
+    /// A time in milliseconds, or `None` if the wait was given up after `limit`.
+    pub fn time(figure: &str, time: Option<Duration>, limit: Duration) -> Self {
+        let ms = time.unwrap_or(limit).as_secs_f64() * 1000.0;
+        let sample = Self::from([(figure, ms)]);
+        if time.is_some() { sample } else { sample.and([(format!("{figure}_over").as_str(), ms)]) }
+    }
+
     pub fn and(mut self, more: impl Into<Self>) -> Self {
         self.0.extend(more.into().0);
         self
@@ -83,6 +90,11 @@ impl Series {
         let mut values: Vec<_> = self.runs.iter().filter_map(|run| run.0.get(figure).copied()).collect();
         values.sort_by(f64::total_cmp);
         values
+    }
+
+    /// Whether the median is only a lower bound, because the wait for it was given up.
+    pub fn is_over(&self, figure: &str) -> bool {
+        self.values(&format!("{figure}_over")).len() * 2 >= self.runs.len()
     }
 
     pub fn median(&self, figure: &str) -> Option<f64> {

@@ -30,7 +30,7 @@ pub struct Steady {
 impl Steady {
     /// Begins with load that is not measured, so that every connection on the way is open.
     pub async fn begin(database: &mut Database, topic: &Topic, relays: Vec<u32>) -> Result<Self> {
-        let meter = Meter::new(topic.broker).await?.watching(relays);
+        let meter = Meter::new(topic.broker).watching(relays);
         let writers = try_join_all((0..WRITERS).map(|_| database.connect())).await?;
         let mut steady = Self { writers, consumer: topic.consumer(), next: database.next_number().await?, meter };
         steady.send(1, BUSY).await?;

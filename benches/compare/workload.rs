@@ -1,6 +1,6 @@
 //! The events that every contender carries, and the check that they arrived.
 
-use std::{ops::Range, sync::LazyLock, time::Instant};
+use std::{collections::HashSet, ops::Range, sync::LazyLock, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use outboxd::Event;
@@ -67,6 +67,13 @@ impl Arrival {
     }
 }
 
+/// Drops each message that had arrived before, and returns how many those were. Only a fault excuses a repeat.
+pub fn drop_repeats(arrivals: &mut Vec<Arrival>) -> f64 {
+    let (all, mut seen) = (arrivals.len(), HashSet::new());
+    arrivals.retain(|arrival| seen.insert(arrival.number));
+    (all - arrivals.len()) as f64
+}
+
 /// What must arrive.
 pub struct Expected {
     pub shape: Shape,
@@ -81,7 +88,12 @@ impl Expected {
         Self { shape, count: numbers.end - numbers.start, numbers, ordered: true }
     }
 
-    /// Nothing fails during a benchmark, so a duplicate is as wrong as a loss.
+    /// For a run that was ended early, so that any number of them may have arrived.
+    pub fn check_part(self, arrivals: &[Arrival]) -> Result<()> {
+        Self { count: arrivals.len() as u64, ..self }.check(arrivals)
+    }
+
+    /// A duplicate is as wrong as a loss.
     pub fn check(&self, arrivals: &[Arrival]) -> Result<()> {
         ensure!(arrivals.len() as u64 == self.count, "{} messages arrived for {} events", arrivals.len(), self.count);
         let mut seen = vec![false; (self.numbers.end - self.numbers.start) as usize];

@@ -6,7 +6,7 @@ use sqlx::{
 use url::Url;
 use uuid::Uuid;
 
-use super::{Command, PATIENCE, Process, Proxy, Stack, Topic, clean_up, eventually, outboxd, unique};
+use super::{Command, PATIENCE, Process, Proxy, Stack, Topic, at_port, clean_up, eventually, outboxd, unique};
 
 /// A new database, dropped with this value. Its owner is the superuser `postgres`; every login needs a password.
 pub struct Database {
@@ -44,11 +44,10 @@ impl Database {
 
     pub async fn empty_on(stack: &Stack) -> Self {
         let name = unique("test");
-        administer(stack, format!("CREATE DATABASE {name}")).await;
-        let mut url = Url::parse(&stack.var("DATABASE_URL")).unwrap();
-        url.set_path(&name);
+        stack.create_database(&name, "").await;
+        let url = stack.database_url(&name);
         let options = PgPoolOptions::new().max_connections(12).acquire_timeout(PATIENCE);
-        Self { name, pool: options.connect_lazy(url.as_str()).unwrap(), url: url.into(), stack: stack.clone() }
+        Self { name, pool: options.connect_lazy(&url).unwrap(), url, stack: stack.clone() }
     }
 
     /// This database's URL with another login.
@@ -60,9 +59,7 @@ impl Database {
 
     /// This database's URL through another port: a proxy's or PgBouncer's.
     pub fn url_at(&self, port: u16) -> String {
-        let mut url = Url::parse(&self.url).unwrap();
-        url.set_port(Some(port)).unwrap();
-        url.into()
+        at_port(&self.url, port)
     }
 
     /// A proxy in front of the server. See [`Self::url_at`].
@@ -139,8 +136,25 @@ impl Database {
 impl Drop for Database {
     fn drop(&mut self) {
         if !self.stack.is_private() {
-            clean_up(administer(&self.stack, format!("DROP DATABASE {} WITH (FORCE)", self.name)));
+            clean_up(self.stack.drop_database(&self.name));
         }
+    }
+}
+
+impl Stack {
+    pub fn database_url(&self, name: &str) -> String {
+        let mut url = Url::parse(&self.var("DATABASE_URL")).unwrap();
+        url.set_path(name);
+        url.into()
+    }
+
+    /// `options` are those of CREATE DATABASE. Unlike a [`Database`], it stays until it is dropped by name.
+    pub async fn create_database(&self, name: &str, options: &str) {
+        administer(self, format!("CREATE DATABASE {name} {options}")).await;
+    }
+
+    pub async fn drop_database(&self, name: &str) {
+        administer(self, format!("DROP DATABASE {name} WITH (FORCE)")).await;
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the integration tests share: real servers, a database per test, and the real binary.
+//! What the integration tests and benchmarks share: real servers, a database per test, and the real binary.
 //!
 //! A test binary includes it with `#[path = "../support/mod.rs"] mod support;`. A typical test:
 //!
@@ -53,6 +53,13 @@ pub(crate) use on_each_broker;
 /// A name that no other test has, fit for a database, role, topic or queue.
 pub fn unique(prefix: &str) -> String {
     format!("{prefix}_{}", &uuid::Uuid::new_v4().simple().to_string()[..12])
+}
+
+/// The same URL with another port.
+pub fn at_port(url: &str, port: u16) -> String {
+    let mut url = url::Url::parse(url).unwrap();
+    url.set_port(Some(port)).unwrap();
+    url.into()
 }
 
 /// Runs async clean-up from a `Drop`, on a runtime of its own because the test's may be blocked or ending.

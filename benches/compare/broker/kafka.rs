@@ -3,10 +3,9 @@
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::OnceLock,
-    time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 use outboxd::{
     Event,
@@ -14,18 +13,16 @@ use outboxd::{
 };
 use rdkafka::{
     ClientConfig, Message, Offset, TopicPartitionList,
-    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
-    client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer, StreamConsumer},
     message::{Header, Headers, OwnedHeaders},
     producer::{FutureProducer, FutureRecord},
 };
-use tokio::{sync::mpsc::UnboundedSender, time::sleep};
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::Client;
-use crate::{process::PATIENCE, workload::Arrival};
+use crate::{support::PATIENCE, workload::Arrival};
 
-const PARTITIONS: i32 = 12;
+pub const PARTITIONS: i32 = 12;
 
 pub struct Kafka {
     topic: String,
@@ -35,14 +32,8 @@ pub struct Kafka {
 }
 
 impl Kafka {
-    pub fn connect(address: &str, topic: &str) -> Result<Self> {
-        let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", address).set("allow.auto.create.topics", "false");
+    pub fn connect(config: ClientConfig, topic: &str) -> Result<Self> {
         Ok(Self { topic: topic.into(), watcher: config.create()?, config, producer: OnceLock::new() })
-    }
-
-    fn admin(&self) -> Result<AdminClient<DefaultClientContext>> {
-        Ok(self.config.create()?)
     }
 
     fn partitions_at(&self, offset: Offset) -> Result<TopicPartitionList> {
@@ -55,20 +46,6 @@ impl Kafka {
 
 #[async_trait]
 impl Client for Kafka {
-    async fn create(&self) -> Result<()> {
-        let topic = NewTopic::new(&self.topic, PARTITIONS, TopicReplication::Fixed(1));
-        for result in self.admin()?.create_topics([&topic], &AdminOptions::new()).await? {
-            result.map_err(|(_, code)| code)?;
-        }
-        // The controller answers before the broker leads the partitions.
-        let began = Instant::now();
-        while let Err(error) = self.count().await {
-            ensure!(began.elapsed() < PATIENCE, error);
-            sleep(Duration::from_millis(50)).await;
-        }
-        Ok(())
-    }
-
     async fn count(&self) -> Result<u64> {
         let ends = self.watcher.offsets_for_times(self.partitions_at(Offset::End)?, PATIENCE)?;
         let length = |offset| match offset {
@@ -112,12 +89,5 @@ impl Client for Kafka {
             let headers = record.headers().map_or(0, Headers::count);
             arrivals.send(Arrival::now(record.payload().unwrap_or_default(), headers)?)?;
         }
-    }
-
-    async fn delete(&self) -> Result<()> {
-        for result in self.admin()?.delete_topics(&[&self.topic], &AdminOptions::new()).await? {
-            result.map_err(|(_, code)| code)?;
-        }
-        Ok(())
     }
 }

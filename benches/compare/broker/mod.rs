@@ -4,84 +4,84 @@ mod kafka;
 mod rabbitmq;
 mod redis;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use clap::ValueEnum;
+use clap::{ValueEnum, builder::PossibleValue};
 use outboxd::Event;
-use serde::{Deserialize, Serialize};
 use tokio::{
     sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
     task::JoinSet,
-    time::timeout,
+    time::{timeout, timeout_at},
 };
 
 use crate::{
-    process::{PATIENCE, unique, var},
+    support::{self, Kind, PATIENCE, unique},
     workload::Arrival,
 };
 
-#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, ValueEnum)]
-pub enum Broker {
-    Kafka,
-    Redis,
-    Rabbitmq,
+impl ValueEnum for Kind {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(self.name().into())
+    }
 }
 
-impl Broker {
-    pub const ALL: [Self; 3] = [Self::Kafka, Self::Redis, Self::Rabbitmq];
-
-    /// As the stack and the configuration file know it.
-    pub fn name(self) -> &'static str {
-        ["kafka", "redis", "rabbitmq"][self as usize]
-    }
-
+impl Kind {
     pub fn title(self) -> &'static str {
-        ["Kafka", "Redis", "RabbitMQ"][self as usize]
-    }
-
-    /// The section of `outboxd`'s configuration for this kind of broker at `address`.
-    pub fn destination(self, name: &str, address: &str) -> String {
-        let key = if self == Self::Kafka { "brokers" } else { "url" };
-        format!("[destinations.{name}]\nkind = '{}'\n{key} = '{address}'\n", self.name())
+        match self {
+            Self::Kafka => "Kafka",
+            Self::RabbitMq => "RabbitMQ",
+            Self::Redis => "Redis",
+        }
     }
 
     pub async fn new_topic(self) -> Result<Topic> {
-        let topic = self.topic(&unique("bench")).await?;
-        topic.client.create().await?;
+        self.create_topic(&unique("bench"), &[]).await
+    }
+
+    /// A topic that is deleted when it is dropped. Only Kafka has `settings`.
+    pub async fn create_topic(self, name: &str, settings: &[(&str, &str)]) -> Result<Topic> {
+        let (topic, named) = (self.open_topic(name).await?, support::Topic::unique().renamed(name));
+        match self {
+            Self::Kafka => topic.server.create_kafka_topic(&named, kafka::PARTITIONS, settings).await,
+            _ => topic.server.create(&named).await,
+        }
         Ok(topic)
     }
 
-    pub async fn topic(self, name: &str) -> Result<Topic> {
-        let address = var(["KAFKA_BROKERS", "REDIS_URL", "AMQP_URL"][self as usize])?;
+    /// A topic that another process has created, and will delete.
+    pub async fn open_topic(self, name: &str) -> Result<Topic> {
+        let server = support::Broker::new(self);
         let client: Arc<dyn Client> = match self {
-            Self::Kafka => Arc::new(kafka::Kafka::connect(&address, name)?),
-            Self::Redis => Arc::new(redis::Redis::connect(&address, name).await?),
-            Self::Rabbitmq => Arc::new(rabbitmq::RabbitMq::connect(&address, name).await?),
+            Self::Kafka => Arc::new(kafka::Kafka::connect(server.kafka_client(), name)?),
+            Self::RabbitMq => Arc::new(rabbitmq::RabbitMq::connect(&server, name).await?),
+            Self::Redis => Arc::new(redis::Redis::connect(&server.address(), name).await?),
         };
-        Ok(Topic { broker: self, name: name.into(), address, client })
+        Ok(Topic { broker: self, name: name.into(), client, server })
     }
 }
 
 /// A connection, for one topic.
 #[async_trait]
 pub trait Client: Send + Sync {
-    async fn create(&self) -> Result<()>;
     /// How many messages it holds, in one cheap request.
     async fn count(&self) -> Result<u64>;
     /// Sends the events as `outboxd` would, all at once, and waits for their acknowledgements.
     async fn publish(&self, events: &[Event]) -> Result<()>;
     /// Passes on every message from the first, and returns only on an error.
     async fn consume(&self, arrivals: UnboundedSender<Arrival>) -> Result<()>;
-    async fn delete(&self) -> Result<()>;
 }
 
 pub struct Topic {
-    pub broker: Broker,
+    pub broker: Kind,
     pub name: String,
-    pub address: String,
     pub client: Arc<dyn Client>,
+    pub server: support::Broker,
 }
 
 impl Topic {
@@ -90,6 +90,12 @@ impl Topic {
         let (client, mut task) = (self.client.clone(), JoinSet::new());
         task.spawn(async move { client.consume(sender).await });
         Consumer { arrivals, task }
+    }
+
+    /// Every message that it holds now.
+    pub async fn read(&self) -> Result<Vec<Arrival>> {
+        let count = self.client.count().await?;
+        self.consumer().take(count).await
     }
 }
 
@@ -100,6 +106,11 @@ pub struct Consumer {
 }
 
 impl Consumer {
+    /// The next message, unless none comes by `deadline`.
+    pub async fn next_by(&mut self, deadline: Instant) -> Result<Option<Arrival>> {
+        timeout_at(deadline.into(), self.take(1)).await.map_or(Ok(None), |taken| Ok(taken?.pop()))
+    }
+
     /// Waits for the next `count` messages.
     pub async fn take(&mut self, count: u64) -> Result<Vec<Arrival>> {
         let mut taken = Vec::new();

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use futures_util::{StreamExt, future::try_join_all};
 use lapin::{
-    BasicProperties, Channel, Confirmation, Connection, ConnectionProperties,
+    BasicProperties, Channel, Confirmation, Connection,
     options::{BasicConsumeOptions, BasicPublishOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable, ShortString},
 };
@@ -15,23 +15,22 @@ use outboxd::{
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Client;
-use crate::workload::Arrival;
+use crate::{support::Broker, workload::Arrival};
 
 const EXCHANGE: &str = "amq.topic";
 const PERSISTENT: u8 = 2;
 
 pub struct RabbitMq {
     queue: ShortString,
-    connection: Connection,
+    _connection: Connection,
     channel: Channel,
 }
 
 impl RabbitMq {
-    pub async fn connect(address: &str, queue: &str) -> Result<Self> {
-        let connection = Connection::connect(address, ConnectionProperties::default()).await?;
-        let channel = connection.create_channel().await?;
+    pub async fn connect(server: &Broker, queue: &str) -> Result<Self> {
+        let (connection, channel) = server.open_channel().await;
         channel.confirm_select(<_>::default()).await?;
-        Ok(Self { queue: queue.into(), connection, channel })
+        Ok(Self { queue: queue.into(), _connection: connection, channel })
     }
 
     async fn publish_one(&self, event: &Event) -> Result<()> {
@@ -56,12 +55,6 @@ impl RabbitMq {
 
 #[async_trait]
 impl Client for RabbitMq {
-    async fn create(&self) -> Result<()> {
-        let (name, channel) = (|| self.queue.clone(), &self.channel);
-        channel.queue_declare(name(), QueueDeclareOptions::durable(), <_>::default()).await?;
-        Ok(channel.queue_bind(name(), EXCHANGE.into(), name(), <_>::default(), <_>::default()).await?)
-    }
-
     async fn count(&self) -> Result<u64> {
         let passive = QueueDeclareOptions::default().passive();
         Ok(self.channel.queue_declare(self.queue.clone(), passive, <_>::default()).await?.message_count().into())
@@ -80,10 +73,5 @@ impl Client for RabbitMq {
             arrivals.send(Arrival::now(&delivery.data, headers)?)?;
         }
         bail!("RabbitMQ cancelled the consumer")
-    }
-
-    async fn delete(&self) -> Result<()> {
-        self.channel.queue_delete(self.queue.clone(), <_>::default()).await?;
-        Ok(self.connection.close(200, "done".into()).await?)
     }
 }

@@ -10,7 +10,7 @@ use redis::{AsyncCommands, AsyncConnectionConfig, aio::MultiplexedConnection};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Client;
-use crate::{process::PATIENCE, workload::Arrival};
+use crate::{support::PATIENCE, workload::Arrival};
 
 pub struct Redis {
     stream: String,
@@ -30,10 +30,6 @@ impl Redis {
 
 #[async_trait]
 impl Client for Redis {
-    async fn create(&self) -> Result<()> {
-        Ok(())
-    }
-
     async fn count(&self) -> Result<u64> {
         Ok(self.connection.clone().xlen(&self.stream).await?)
     }
@@ -66,9 +62,5 @@ impl Client for Redis {
                 last = id;
             }
         }
-    }
-
-    async fn delete(&self) -> Result<()> {
-        Ok(self.connection.clone().del(&self.stream).await?)
     }
 }

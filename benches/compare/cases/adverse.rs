@@ -1,34 +1,36 @@
 //! Conditions that slow a careless relay down. Each takes turns with a plain outbox, so that a drift of the machine
 //! falls on both.
 
-use std::{net::TcpListener, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use url::Url;
 
 use super::commands;
 use crate::{
     Bench,
-    broker::Broker::{self, Kafka, Redis},
     database::Database,
     drain::{Contender::Outboxd, Stopwatch},
     meter::Meter,
-    outbox::{config, last_parking},
+    outbox::{config, last_mark, last_parking},
     results::Sample,
     steady::{BUSY, Steady},
+    support::Kind::{self, Kafka, Redis},
     workload::{Expected, Shape},
 };
 
 /// The row of each case that the others are compared with.
 pub const PLAIN: &str = "a plain outbox";
+pub const NO_SNAPSHOT: &str = "no snapshot";
+pub const OLD_SNAPSHOT: &str = "an old snapshot";
+const OPEN_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1";
 const PENDING: &str = "status = 'PENDING'";
 const PROCESSED: &str = "status = 'PROCESSED'";
 
 /// One latency for each run, after `lead_in` of load.
-async fn latencies(bench: &Bench, database: &mut Database, broker: Broker, lead_in: Duration) -> Result<Vec<Sample>> {
+async fn latencies(bench: &Bench, database: &mut Database, broker: Kind, lead_in: Duration) -> Result<Vec<Sample>> {
     let topic = broker.new_topic().await?;
     database.checkpoint().await?;
-    let relays = bench.outbox.start(database, &config(&topic), 1, &[])?;
+    let relays = bench.outbox.start(database, &config(&topic), 1, &[]);
     let mut steady = Steady::begin(database, &topic, relays.pids()).await?;
     steady.measure(BUSY, lead_in).await?;
     let mut latencies = Vec::new();
@@ -37,24 +39,18 @@ async fn latencies(bench: &Bench, database: &mut Database, broker: Broker, lead_
         latency.0.retain(|name, _| name.ends_with("_ms"));
         latencies.push(latency);
     }
-    relays.stop().await?;
-    topic.client.delete().await?;
+    relays.stop().await;
+    drop(topic);
     Ok(latencies)
 }
 
-async fn drain_plain(bench: &mut Bench, case: &str, broker: Broker, events: u64, latency: Sample) -> Result<()> {
+pub async fn drain_plain(bench: &mut Bench, case: &str, broker: Kind, events: u64, latency: Sample) -> Result<()> {
     let drained = bench.drain(Outboxd, broker, Shape::PLAIN, events).await?;
     bench.record([case, broker.title(), PLAIN], drained.and(latency))
 }
 
 /// Measures latency after `lead_in` of load, and then drains, in a database as it is.
-async fn probe(
-    bench: &mut Bench,
-    case: &str,
-    database: &mut Database,
-    broker: Broker,
-    lead_in: Duration,
-) -> Result<()> {
+async fn probe(bench: &mut Bench, case: &str, database: &mut Database, broker: Kind, lead_in: Duration) -> Result<()> {
     bench.warm_up(Outboxd, broker).await?;
     let adverse = latencies(bench, database, broker, lead_in).await?;
     let mut empty = bench.outbox.empty().await?;
@@ -79,7 +75,7 @@ pub async fn snapshot(bench: &mut Bench) -> Result<()> {
     for broker in bench.options.brokers_or(&[Kafka]) {
         let mut database = bench.outbox.empty().await?;
         let mut holder = Database::open(&database.name).await?;
-        holder.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await?;
+        holder.execute(OPEN_SNAPSHOT).await?;
         let hold = bench.options.hold;
         probe(bench, "snapshot", &mut database, broker, hold).await?;
         ensure!(holder.count("true").await? == 0, "the snapshot was not held");
@@ -97,13 +93,13 @@ pub async fn held(bench: &mut Bench) -> Result<()> {
         database.execute(TOO_LARGE).await?;
         database.load(Shape::HOT, events).await?;
         database.vacuum().await?;
-        let meter = Meter::new(broker).await?;
-        let relays = bench.outbox.start(&database, &(config(&topic) + "[retry]\nmax_attempts = 1"), 1, &[])?;
+        let meter = Meter::new(broker);
+        let relays = bench.outbox.start(&database, &(config(&topic) + "[retry]\nmax_attempts = 1"), 1, &[]);
         let meter = meter.watching(relays.pids());
         let (start, end) = (meter.read()?, last_parking(&mut database, &meter).await?);
         let rate = events as f64 / (end.at - start.at).as_secs_f64();
         let parking = Sample::from([("events", events as f64), ("rate", rate), ("peak_mb", meter.peak_megabytes()?)]);
-        relays.stop().await?;
+        relays.stop().await;
         ensure!(database.count("status = 'DEAD'").await? == 1, "the oversized event is not DEAD");
         bench.check_and_delete(topic, &Expected::all(Shape::HOT, 0..0)).await?;
         bench.record(["held", broker.title(), "setting them aside"], parking)?;
@@ -117,47 +113,41 @@ pub async fn held(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-pub async fn outage(bench: &mut Bench) -> Result<()> {
-    for broker in bench.options.brokers_or(&[Kafka]) {
-        bench.warm_up(Outboxd, broker).await?;
-        let expected = Expected::all(Shape::PLAIN, 0..bench.options.backlog(broker, 300_000));
-        for _ in 0..bench.options.runs {
-            let topic = broker.new_topic().await?;
-            let other = if broker == Redis { Kafka } else { Redis };
-            let healthy = other.topic(&topic.name).await?;
-            healthy.client.create().await?;
-            let config = |address: &str| {
-                let destinations = broker.destination("main", address) + &other.destination("other", &healthy.address);
-                format!("{destinations}[[routes]]\nto = ['main', 'other']\ntopic = '{}'\n", topic.name)
-            };
-
-            let mut database = bench.outbox.backlog(Shape::PLAIN, expected.count).await?;
-            let meter = Meter::new(other).await?;
-            let relays = bench.outbox.start(&database, &config(&unreachable(&topic.address)?), 1, &[])?;
-            let meter = meter.watching(relays.pids());
-            let stopwatch = Stopwatch::until_arrived(&healthy, expected.count, &meter).await?;
-            let during = stopwatch.stop(last_parking(&mut database, &meter).await?, &meter)?;
-            relays.stop().await?;
-
-            database.vacuum().await?;
-            let after = bench.drain_outbox(&mut database, &topic, &config(&topic.address), &expected).await?;
-            database.remove().await?;
-            bench.check_and_delete(healthy, &expected).await?;
-            bench.check_and_delete(topic, &expected).await?;
-            bench.record(["outage", broker.title(), "the healthy one meanwhile"], during)?;
-            bench.record(["outage", broker.title(), Outboxd.name()], after)?;
-            drain_plain(bench, "outage", broker, expected.count, Sample::from([])).await?;
+/// The cost of light load once many holds have come and gone, with and without a snapshot that still sees them.
+pub async fn released_holds(bench: &mut Bench) -> Result<()> {
+    const LOAD: u64 = 30;
+    let aggregates = bench.options.up_to(75_000);
+    let shape = Shape { aggregates, ..Shape::PLAIN };
+    for row in (0..bench.options.runs).flat_map(|_| [NO_SNAPSHOT, OLD_SNAPSHOT]) {
+        let (mut database, topic) = (bench.outbox.empty().await?, Redis.new_topic().await?);
+        let mut holder = Database::open(&database.name).await?;
+        if row == OLD_SNAPSHOT {
+            holder.execute(OPEN_SNAPSHOT).await?;
         }
+        // While its name is taken by a string, the stream is unavailable.
+        topic.server.redis::<()>(&["SET", &topic.name, "taken"]).await;
+        let numbers = database.load(shape, aggregates).await?;
+        let relays = bench.outbox.start(&database, &config(&topic), 1, &[]);
+        let meter = Meter::new(Redis).watching(relays.pids());
+        last_parking(&mut database, &meter).await?;
+        let holds: i64 = database.value("SELECT count(*) FROM outbox.holds").await?;
+        ensure!(holds as u64 == aggregates, "{holds} of {aggregates} aggregates were held");
+
+        topic.server.redis::<()>(&["DEL", &topic.name]).await;
+        last_mark(&mut database, &meter, 0).await?;
+        Expected::all(shape, numbers).check(&topic.read().await?)?;
+        topic.server.redis::<()>(&["DEL", &topic.name]).await;
+        database.vacuum().await?;
+        database.checkpoint().await?;
+
+        let mut steady = Steady::begin(&mut database, &topic, relays.pids()).await?;
+        let sample = steady.measure(LOAD, bench.options.window).await?;
+        relays.stop().await;
+        ensure!((holder.count("true").await? == 0) == (row == OLD_SNAPSHOT), "the snapshot was not held");
+        database.remove().await?;
+        bench.record(["released-holds", Redis.title(), row], sample.and([("events", aggregates as f64)]))?;
     }
     Ok(())
-}
-
-/// The same address with a loopback port on which nothing listens.
-fn unreachable(address: &str) -> Result<String> {
-    let closed = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    let Ok(mut url) = Url::parse(address) else { return Ok(closed.to_string()) };
-    ensure!(url.set_port(Some(closed.port())).is_ok(), "the broker's URL has no port");
-    Ok(url.into())
 }
 
 /// Each run starts with the large table full, and is stopped after the plain number of events.
@@ -172,14 +162,14 @@ pub async fn waiting(bench: &mut Bench) -> Result<()> {
             if run == 0 {
                 commands::interactive(bench, &mut database, "large, waiting").await?;
             }
-            let (topic, meter) = (broker.new_topic().await?, Meter::new(broker).await?);
+            let (topic, meter) = (broker.new_topic().await?, Meter::new(broker));
             let before = database.count(PROCESSED).await?;
             database.checkpoint().await?;
-            let relays = bench.outbox.start(&database, &config(&topic), 1, &[])?;
+            let relays = bench.outbox.start(&database, &config(&topic), 1, &[]);
             let meter = meter.watching(relays.pids());
             let events = bench.options.backlog(broker, 1_000_000).min(bench.options.rows);
             let sample = Stopwatch::until_arrived(&topic, events, &meter).await?.stop(meter.read()?, &meter)?;
-            relays.stop().await?;
+            relays.stop().await;
             let count = database.count(PROCESSED).await? - before;
             bench.check_and_delete(topic, &Expected { count, ..Expected::all(Shape::PLAIN, numbers) }).await?;
             bench.record(

@@ -5,18 +5,18 @@ use tokio::time::sleep;
 
 use crate::{
     Bench,
-    broker::Broker::{self, Kafka, Redis},
     drain::{
         Contender::{self, Debezium, Limit, NoHistory, Outboxd, Textbook, Unordered},
         Stopwatch,
     },
     meter::Meter,
     outbox::{config, last_mark},
+    support::Kind::{self, Kafka, Redis},
     workload::{Expected, Shape},
 };
 
 /// Lets the contenders take turns, each on its number of events, so that a drift of the machine falls on all.
-async fn race(bench: &mut Bench, case: &str, broker: Broker, shape: Shape, field: &[(Contender, u64)]) -> Result<()> {
+async fn race(bench: &mut Bench, case: &str, broker: Kind, shape: Shape, field: &[(Contender, u64)]) -> Result<()> {
     let field: Vec<_> = field.iter().filter(|(who, _)| bench.options.includes(who.family())).collect();
     for &&(who, _) in &field {
         bench.warm_up(who, broker).await?;
@@ -31,7 +31,7 @@ async fn race(bench: &mut Bench, case: &str, broker: Broker, shape: Shape, field
 }
 
 pub async fn plain(bench: &mut Bench) -> Result<()> {
-    for broker in bench.options.brokers_or(&Broker::ALL) {
+    for broker in bench.options.brokers_or(&Kind::ALL) {
         let events = bench.options.backlog(broker, 1_000_000);
         // Its rate is steady, and it would take minutes over the whole backlog.
         let few = bench.options.backlog(broker, 100_000);
@@ -64,7 +64,7 @@ pub async fn payloads(bench: &mut Bench) -> Result<()> {
 }
 
 pub async fn hot(bench: &mut Bench) -> Result<()> {
-    for broker in bench.options.brokers_or(&Broker::ALL) {
+    for broker in bench.options.brokers_or(&Kind::ALL) {
         let events = bench.options.backlog(broker, 200_000);
         // In order, each event waits for the acknowledgement of the one before.
         let few = bench.options.scaled(2000);
@@ -82,26 +82,26 @@ pub async fn replicas(bench: &mut Bench) -> Result<()> {
         bench.warm_up(Outboxd, broker).await?;
         let events = bench.options.backlog(broker, 1_000_000);
         for replicas in (0..bench.options.runs).flat_map(|_| [1, 3, 20]) {
-            let (topic, meter) = (broker.new_topic().await?, Meter::new(broker).await?);
+            let (topic, meter) = (broker.new_topic().await?, Meter::new(broker));
             let mut database = bench.outbox.backlog(Shape::PLAIN, events).await?;
             database.checkpoint().await?;
-            let relays = bench.outbox.start(&database, &config(&topic), replicas, &[])?;
+            let relays = bench.outbox.start(&database, &config(&topic), replicas, &[]);
             let meter = meter.watching(relays.pids());
             let stopwatch = Stopwatch::until_arrived(&topic, events, &meter).await?;
             let busy = stopwatch.stop(last_mark(&mut database, &meter, 0).await?, &meter)?;
-            relays.stop().await?;
+            relays.stop().await;
             database.remove().await?;
 
             // On another database, or vacuuming after the drain would count as idle load.
             let database = bench.outbox.empty().await?;
-            let relays = bench.outbox.start(&database, &config(&topic), replicas, &[])?;
+            let relays = bench.outbox.start(&database, &config(&topic), replicas, &[]);
             let meter = meter.watching(relays.pids());
             bench.check_and_delete(topic, &Expected::all(Shape::PLAIN, 0..events)).await?;
             sleep(bench.options.window / 4).await;
             let start = meter.read()?;
             sleep(bench.options.window / 2).await;
             let idle = meter.read()?.load_since(start);
-            relays.stop().await?;
+            relays.stop().await;
             database.remove().await?;
             bench.record(["replicas", broker.title(), &replicas.to_string()], busy.and(idle))?;
         }

@@ -1,19 +1,22 @@
 //! What operators run. A command's time is that of its whole process.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use tokio::time::sleep;
 
 use crate::{
     Bench,
-    broker::Broker::{self, Redis},
     database::Database,
     drain::Stopwatch,
     meter::Meter,
     outbox::config,
-    process::{PATIENCE, output, stack_number},
+    process::output,
     results::Sample,
+    support::{
+        self,
+        Kind::{self, Redis},
+        Stack, eventually,
+    },
     workload::{Expected, Shape},
 };
 
@@ -46,27 +49,23 @@ pub async fn interactive(bench: &mut Bench, database: &mut Database, table: &str
         bench.record(["commands", table, line], sample)?;
     }
 
-    let address = format!("127.0.0.1:{}", stack_number("port", "outboxd").await?);
+    let address = format!("127.0.0.1:{}", Stack::shared().port("outboxd"));
     let get =
         |path: &str| anyhow::Ok(ureq::get(format!("http://{address}{path}")).call()?.body_mut().read_to_string()?);
     // With no broker to reach, the relay leaves the table as it is.
-    let config = Redis.destination("main", &format!("redis://127.0.0.1:{}", stack_number("port", "unused").await?));
+    let nowhere = format!("redis://127.0.0.1:{}", Stack::shared().port("unused"));
+    let config = support::Broker::new(Redis).destination_at("main", &nowhere);
     for _ in 0..bench.options.runs {
         // A new relay for each run, so that no answer comes from a cache that the run before filled.
-        let (relays, began) = (bench.outbox.start(database, &config, 1, &["--listen", &address])?, Instant::now());
-        let meter = Meter::new(Redis).await?.watching(relays.pids());
-        while std::net::TcpStream::connect(&address).is_err() {
-            meter.check_alive()?;
-            ensure!(began.elapsed() < PATIENCE, "the relay does not listen");
-            sleep(Duration::from_millis(20)).await;
-        }
+        let relays = bench.outbox.start(database, &config, 1, &["--listen", &address]);
+        eventually("the relay listens", async || std::net::TcpStream::connect(&address).is_ok()).await;
         for (path, expected) in PAGES {
             let began = Instant::now();
             let answer = get(path).with_context(|| format!("GET {path}"))?;
             ensure!(answer.contains(expected), "the answer to GET {path} lacks `{expected}`");
             bench.record(["commands", table, &format!("GET {path}")], since(began))?;
         }
-        relays.stop().await?;
+        relays.stop().await;
     }
     Ok(())
 }
@@ -76,7 +75,7 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     let mut database = bench.outbox.backlog(Shape::PLAIN, small).await?;
     interactive(bench, &mut database, "small").await?;
     database.remove().await?;
-    for broker in bench.options.brokers_or(&Broker::ALL) {
+    for broker in bench.options.brokers_or(&Kind::ALL) {
         for _ in 0..bench.options.runs {
             start_up(bench, broker).await?;
         }
@@ -87,21 +86,21 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-async fn start_up(bench: &mut Bench, broker: Broker) -> Result<()> {
+async fn start_up(bench: &mut Bench, broker: Kind) -> Result<()> {
     let (database, topic) = (bench.outbox.backlog(Shape::PLAIN, 1).await?, broker.new_topic().await?);
-    let (meter, began) = (Meter::new(broker).await?, Instant::now());
-    let relays = bench.outbox.start(&database, &config(&topic), 1, &[])?;
+    let (meter, began) = (Meter::new(broker), Instant::now());
+    let relays = bench.outbox.start(&database, &config(&topic), 1, &[]);
     Stopwatch::until_arrived(&topic, 1, &meter.watching(relays.pids())).await?;
     bench.record(["commands", "small", &format!("run, to the first event on {}", broker.title())], since(began))?;
-    relays.stop().await?;
-    tokio::try_join!(database.remove(), topic.client.delete())?;
+    relays.stop().await;
+    database.remove().await?;
     Ok(())
 }
 
 async fn replay_and_purge(bench: &mut Bench, events: u64) -> Result<()> {
     let (mut delivered, topic) = (bench.outbox.backlog(Shape::PLAIN, events).await?, Redis.new_topic().await?);
     bench.drain_outbox(&mut delivered, &topic, &config(&topic), &Expected::all(Shape::PLAIN, 0..events)).await?;
-    topic.client.delete().await?;
+    drop(topic);
     delivered.vacuum().await?;
     let template = format!("{}_delivered", delivered.name);
     delivered.keep_as(&template).await?;

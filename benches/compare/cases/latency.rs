@@ -5,26 +5,26 @@ use tokio::time::sleep;
 
 use crate::{
     Bench,
-    broker::Broker::{self, Kafka},
     drain::Contender::{self, Outboxd},
     options::Family,
     outbox::config,
     results::Sample,
     rivals::debezium::{Debezium, Goal},
     steady::{BUSY, Steady},
+    support::Kind::{self, Kafka},
 };
 
 pub async fn under_load(bench: &mut Bench) -> Result<()> {
-    for broker in bench.options.brokers_or(&Broker::ALL) {
+    for broker in bench.options.brokers_or(&Kind::ALL) {
         for _ in 0..bench.options.runs {
             if bench.options.includes(Family::Outboxd) {
                 bench.warm_up(Outboxd, broker).await?;
                 let (mut database, topic) = (bench.outbox.empty().await?, broker.new_topic().await?);
-                let relays = bench.outbox.start(&database, &config(&topic), 1, &[])?;
+                let relays = bench.outbox.start(&database, &config(&topic), 1, &[]);
                 let steady = Steady::begin(&mut database, &topic, relays.pids()).await?;
                 at_both_rates(bench, steady, broker, Outboxd).await?;
-                relays.stop().await?;
-                tokio::try_join!(database.remove(), topic.client.delete())?;
+                relays.stop().await;
+                database.remove().await?;
             }
             if bench.options.includes(Family::Debezium) {
                 bench.warm_up(Contender::Debezium, broker).await?;
@@ -33,14 +33,14 @@ pub async fn under_load(bench: &mut Bench) -> Result<()> {
                 let steady = Steady::begin(&mut database, &topic, vec![jvm]).await?;
                 at_both_rates(bench, steady, broker, Contender::Debezium).await?;
                 bench.debezium.stop(&database, &topic).await?;
-                tokio::try_join!(database.remove(), topic.client.delete())?;
+                database.remove().await?;
             }
         }
     }
     Ok(())
 }
 
-async fn at_both_rates(bench: &mut Bench, mut steady: Steady, broker: Broker, who: Contender) -> Result<()> {
+async fn at_both_rates(bench: &mut Bench, mut steady: Steady, broker: Kind, who: Contender) -> Result<()> {
     // A JVM compiles the paths of tiny batches only once it has taken them many times.
     steady.measure(BUSY, bench.options.window / 4).await?;
     for rate in [BUSY, 100] {
@@ -53,7 +53,7 @@ async fn at_both_rates(bench: &mut Bench, mut steady: Steady, broker: Broker, wh
 pub async fn after_silence(bench: &mut Bench) -> Result<()> {
     for broker in bench.options.brokers_or(&[Kafka]) {
         let (mut database, topic) = (bench.outbox.empty().await?, broker.new_topic().await?);
-        let relays = bench.outbox.start(&database, &config(&topic), 1, &[])?;
+        let relays = bench.outbox.start(&database, &config(&topic), 1, &[]);
         let mut steady = Steady::begin(&mut database, &topic, relays.pids()).await?;
         database.checkpoint().await?;
         for _ in 0..bench.options.runs {
@@ -65,8 +65,8 @@ pub async fn after_silence(bench: &mut Bench) -> Result<()> {
             let figures = [("seconds", bench.options.silence.as_secs_f64()), ("first_ms", first)];
             bench.record(["idle", broker.title(), Outboxd.name()], idle.and(figures))?;
         }
-        relays.stop().await?;
-        tokio::try_join!(database.remove(), topic.client.delete())?;
+        relays.stop().await;
+        database.remove().await?;
     }
     Ok(())
 }
@@ -80,7 +80,7 @@ pub async fn soak(bench: &mut Bench) -> Result<()> {
         bench.warm_up(Outboxd, broker).await?;
         let (mut database, topic) = (bench.outbox.empty().await?, broker.new_topic().await?);
         let config = format!("{}[retention]\nprocessed = '{}ms'", config(&topic), step.as_millis());
-        let relays = bench.outbox.start(&database, &config, 1, &[])?;
+        let relays = bench.outbox.start(&database, &config, 1, &[]);
         let mut steady = Steady::begin(&mut database, &topic, relays.pids()).await?;
         for quarter in (1..=4).flat_map(|quarter| [quarter; 5]) {
             let sample = steady.measure(BUSY, step).await?.and(Sample::from([
@@ -91,8 +91,8 @@ pub async fn soak(bench: &mut Bench) -> Result<()> {
             ]));
             bench.record(["soak", broker.title(), &format!("quarter {quarter}")], sample)?;
         }
-        relays.stop().await?;
-        tokio::try_join!(database.remove(), topic.client.delete())?;
+        relays.stop().await;
+        database.remove().await?;
     }
     Ok(())
 }

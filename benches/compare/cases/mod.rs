@@ -4,9 +4,12 @@ mod adverse;
 mod backlogs;
 mod calls;
 mod commands;
+pub mod fan_out;
+pub mod isolation;
 mod latency;
+pub mod long_writers;
 
-pub use adverse::PLAIN;
+pub use adverse::{NO_SNAPSHOT, OLD_SNAPSHOT, PLAIN};
 use anyhow::Result;
 use clap::ValueEnum;
 
@@ -30,8 +33,18 @@ pub enum Case {
     Replicas,
     /// Commits of 32 writers, against a plain table
     Writers,
-    /// What piled up for one destination while another stayed healthy
+    /// A backlog to two healthy destinations
+    FanOut,
+    /// The same with one behind a link of 100 KB/s
+    SlowLink,
+    /// The same with one down, and then its catch-up
     Outage,
+    /// How long a healthy event waits behind each kind of trouble
+    Isolation,
+    /// Commit to consumer with 200 long transactions, 30 ms from the database
+    LongWriters,
+    /// Light load under a snapshot that still sees 75,000 released holds
+    ReleasedHolds,
     /// With a million events held behind a DEAD one
     Held,
     /// With an old snapshot open
@@ -63,7 +76,12 @@ impl Case {
             Self::Idle => latency::after_silence(bench).await,
             Self::Replicas => backlogs::replicas(bench).await,
             Self::Writers => calls::writers(bench).await,
-            Self::Outage => adverse::outage(bench).await,
+            Self::FanOut => fan_out::healthy(bench).await,
+            Self::SlowLink => fan_out::slow_link(bench).await,
+            Self::Outage => fan_out::outage(bench).await,
+            Self::Isolation => isolation::run(bench).await,
+            Self::LongWriters => long_writers::run(bench).await,
+            Self::ReleasedHolds => adverse::released_holds(bench).await,
             Self::Held => adverse::held(bench).await,
             Self::Snapshot => adverse::snapshot(bench).await,
             Self::Waiting => adverse::waiting(bench).await,

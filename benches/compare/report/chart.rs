@@ -1,7 +1,7 @@
 //! The drain rates as a bar chart.
 
 use super::number;
-use crate::{broker::Broker, results::Results};
+use crate::{results::Results, support::Kind};
 
 const WIDTH: u32 = 720;
 const LABELS: f64 = 170.0;
@@ -11,7 +11,7 @@ const ROW: u32 = 22;
 /// Each broker has a scale of its own, because RabbitMQ's bars would vanish beside the others'.
 pub fn drain_rates(results: &Results) -> String {
     let (mut shapes, mut y) = (String::new(), 0);
-    for broker in Broker::ALL.map(Broker::title) {
+    for broker in Kind::ALL.map(Kind::title) {
         let series = results.series.iter().filter(|series| series.key[..2] == ["drain", broker]);
         let mut bars: Vec<_> = series.filter_map(|series| Some((&series.key[2], series.median("rate")?))).collect();
         bars.sort_by(|a, b| b.1.total_cmp(&a.1));

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::results::{Origin, Results, Sample, Series};
 
 /// Every figure, in the order of the tables' columns, with its heading.
-const FIGURES: [(&str, &str); 18] = [
+const FIGURES: [(&str, &str); 22] = [
     ("rows", "Rows"),
     ("events", "Events"),
     ("seconds", "Seconds"),
@@ -19,7 +19,10 @@ const FIGURES: [(&str, &str); 18] = [
     ("p50_ms", "p50, ms"),
     ("p99_ms", "p99, ms"),
     ("first_ms", "First event, ms"),
+    ("wait_ms", "Longest wait, ms"),
     ("ms", "ms"),
+    ("repeats", "Repeats"),
+    ("threads", "Threads"),
     ("peak_mb", "Peak MB"),
     ("resident_mb", "Memory, MB"),
     ("tables_mb", "Tables, MB"),
@@ -28,11 +31,12 @@ const FIGURES: [(&str, &str); 18] = [
     ("broker_us", "Broker µs"),
     ("relay_cpu", "Relay CPU %"),
     ("database_cpu", "Database CPU %"),
+    ("waiting_cpu", "Database CPU %, median"),
     ("cpu", "Both, CPU %"),
 ];
 
 /// Each table's title and cases, and the headings of the three parts of a key. An empty one is left out.
-const TABLES: [(&str, &[&str], [&str; 3]); 13] = [
+const TABLES: [(&str, &[&str], [&str; 3]); 17] = [
     ("Draining a backlog", &["drain"], ["", "Broker", "Contender"]),
     ("Against the textbook dispatcher", &["textbook"], ["", "Broker", "Contender"]),
     ("Commit to consumer", &["100/s", "2000/s"], ["Load", "Broker", "Contender"]),
@@ -41,7 +45,11 @@ const TABLES: [(&str, &[&str], [&str; 3]); 13] = [
     ("After a silence", &["idle"], ["", "Broker", ""]),
     ("Replicas (the CPU percentages are while idle)", &["replicas"], ["", "Broker", "Replicas"]),
     ("Application commits", &["writers"], ["", "", "Statement"]),
-    ("Adverse conditions", &["history", "waiting", "snapshot", "held", "outage"], ["Case", "Broker", "Measured"]),
+    ("Adverse conditions", &["history", "waiting", "snapshot", "held"], ["Case", "Broker", "Measured"]),
+    ("Two destinations", &["both healthy", "one slow", "one down"], ["Case", "Broker", "Measured"]),
+    ("A healthy event behind trouble", &["isolation"], ["", "Its broker", "Behind"]),
+    ("200 writers, with the relay 30 ms from the database", &["long-writers"], ["", "Broker", "Transactions"]),
+    ("Light load after many holds were released", &["released-holds"], ["", "Broker", "With"]),
     ("Steady load with retention", &["soak"], ["", "Broker", "Period"]),
     ("Calls", &["calls"], ["", "Input", "Call"]),
     ("Commands and pages", &["commands"], ["", "Table", "Command"]),
@@ -62,7 +70,10 @@ fn number(value: f64) -> String {
 }
 
 pub fn one_line(sample: &Sample) -> String {
-    let figures = FIGURES.iter().filter_map(|(name, _)| Some(format!("{name} {}", number(*sample.0.get(*name)?))));
+    let figures = FIGURES.iter().filter_map(|(name, _)| {
+        let over = if sample.0.contains_key(&format!("{name}_over")) { "over " } else { "" };
+        Some(format!("{name} {over}{}", number(*sample.0.get(*name)?)))
+    });
     figures.collect::<Vec<_>>().join("  ")
 }
 
@@ -78,6 +89,7 @@ fn cell(series: &Series, figure: &str) -> String {
     let Some(median) = series.median(figure).map(number) else { return String::new() };
     match series.values(figure)[..] {
         [lowest, .., highest] if figure == "rate" => format!("{median} ({} to {})", number(lowest), number(highest)),
+        _ if series.is_over(figure) => format!("over {median}"),
         _ => median,
     }
 }

@@ -2,10 +2,15 @@
 
 use super::number;
 use crate::{
-    broker::Broker,
-    cases::PLAIN,
+    cases::{
+        NO_SNAPSHOT, OLD_SNAPSHOT, PLAIN,
+        fan_out::{CATCHING_UP, HEALTHY},
+        isolation::TROUBLES,
+        long_writers::LONG,
+    },
     drain::Contender,
     results::{Key, Origin, Results},
+    support::Kind,
 };
 
 const OURS: &str = Contender::Outboxd.name();
@@ -26,8 +31,8 @@ struct Targets<'a, F> {
 
 pub fn table(results: &Results, is_shown: impl Fn(&Origin) -> bool) -> String {
     let mut targets = Targets { results, is_shown, rows: Vec::new() };
-    for group in [Targets::rates, Targets::latencies, Targets::memory, Targets::conditions] {
-        Broker::ALL.into_iter().for_each(|broker| group(&mut targets, broker));
+    for group in [Targets::rates, Targets::latencies, Targets::memory, Targets::conditions, Targets::isolation] {
+        Kind::ALL.into_iter().for_each(|broker| group(&mut targets, broker));
     }
     targets.calls();
     let mut table = super::table("Targets", &["Figure", "Measured", "Target", "Result"], &targets.rows);
@@ -38,12 +43,12 @@ pub fn table(results: &Results, is_shown: impl Fn(&Origin) -> bool) -> String {
 }
 
 impl<F: Fn(&Origin) -> bool> Targets<'_, F> {
-    fn rates(&mut self, broker: Broker) {
+    fn rates(&mut self, broker: Kind) {
         let on = broker.title();
         let mut rate = |what: &str, case: &str, who: &str, rival: &str, least: f64| {
             self.ratio(&format!("{on}: {what}"), "rate", [case, on, who], [case, on, rival], AtLeast(least));
         };
-        if broker == Broker::Rabbitmq {
+        if broker == Kind::RabbitMq {
             rate("drain rate, to Debezium's", "drain", OURS, DEBEZIUM, 1.0);
             rate("drain rate, to the broker's limit", "drain", OURS, Contender::Limit.name(), 0.85);
         } else {
@@ -53,12 +58,12 @@ impl<F: Fn(&Origin) -> bool> Targets<'_, F> {
         }
         rate("rate with 1 KB payloads, to Debezium's", "1 KB", OURS, DEBEZIUM, 1.0);
         rate("rate with 16 KB payloads, to Debezium's", "16 KB", OURS, DEBEZIUM, 1.0);
-        if broker == Broker::Redis {
+        if broker == Kind::Redis {
             rate("rate of one hot aggregate, to Debezium's", "hot", OURS, DEBEZIUM, 1.0);
         }
     }
 
-    fn latencies(&mut self, broker: Broker) {
+    fn latencies(&mut self, broker: Kind) {
         let on = broker.title();
         for load in ["100/s", "2000/s"] {
             for (what, figure, most) in [("p50", "p50_ms", 0.5), ("p99", "p99_ms", 1.0), ("CPU", "cpu", 1.0)] {
@@ -70,7 +75,7 @@ impl<F: Fn(&Origin) -> bool> Targets<'_, F> {
         self.at_most(&format!("{on}: idle CPU, relay and database"), "cpu", ["idle", on, OURS], 1.0, "%");
     }
 
-    fn memory(&mut self, broker: Broker) {
+    fn memory(&mut self, broker: Kind) {
         let on = broker.title();
         let (ours, theirs) = (["drain", on, OURS], ["drain", on, DEBEZIUM]);
         self.ratio(&format!("{on}: Debezium's peak memory, to outboxd's"), "peak_mb", theirs, ours, AtLeast(20.0));
@@ -79,7 +84,7 @@ impl<F: Fn(&Origin) -> bool> Targets<'_, F> {
             ("textbook", OURS, "against the textbook dispatcher", 64.0),
             ("waiting", OURS, "with the large table waiting", 48.0),
             ("waiting", "outboxd, to the end", "draining the whole large table", 48.0),
-            ("outage", OURS, "after an outage", 48.0),
+            ("one down", CATCHING_UP, "after an outage", 48.0),
             ("16 KB", OURS, "with 16 KB payloads", 128.0),
             ("512 KB", OURS, "with 512 KB payloads", 128.0),
         ];
@@ -88,14 +93,13 @@ impl<F: Fn(&Origin) -> bool> Targets<'_, F> {
         }
     }
 
-    fn conditions(&mut self, broker: Broker) {
+    fn conditions(&mut self, broker: Kind) {
         let on = broker.title();
         let conditions = [
             ("history", "with a large history", 0.85),
             ("waiting", "with the large table waiting", 0.85),
             ("snapshot", "under an old snapshot", 0.85),
             ("held", "with events held behind a DEAD one", 0.85),
-            ("outage", "after one destination's outage", 0.5),
         ];
         for (case, when, least) in conditions {
             let label = |what: &str| format!("{on}: {what} {when}, to the plain one");
@@ -114,6 +118,27 @@ impl<F: Fn(&Origin) -> bool> Targets<'_, F> {
             let label = format!("{on}: {what} in the last quarter of a long run, to the second");
             self.ratio(&label, figure, ["soak", on, "quarter 4"], ["soak", on, "quarter 2"], AtMost(1.2));
         }
+    }
+
+    fn isolation(&mut self, broker: Kind) {
+        let on = broker.title();
+        for (case, row, when) in [
+            ("one slow", HEALTHY, "while another destination is slow"),
+            ("one down", HEALTHY, "while another destination is down"),
+            ("one down", CATCHING_UP, "catching up after its outage"),
+        ] {
+            let label = format!("{on}: rate {when}, to the plain one");
+            self.ratio(&label, "rate", [case, on, row], [case, on, PLAIN], AtLeast(0.7));
+        }
+        for (trouble, _) in TROUBLES.iter().filter(|(_, kind)| *kind == broker) {
+            let (behind, key) = (trouble.name(), ["isolation", on, trouble.name()]);
+            self.at_most(&format!("{on}: an event's wait behind {behind}"), "wait_ms", key, trouble.target_ms(), " ms");
+            self.at_most(&format!("{on}: database CPU while {behind} wait"), "waiting_cpu", key, 10.0, "%");
+        }
+        self.at_most(&format!("{on}: p99 with long writers"), "p99_ms", ["long-writers", on, LONG], 1000.0, " ms");
+        let holds = |row| ["released-holds", on, row];
+        let label = format!("{on}: CPU after released holds under an old snapshot, to that without");
+        self.ratio(&label, "cpu", holds(OLD_SNAPSHOT), holds(NO_SNAPSHOT), AtMost(2.0));
     }
 
     fn calls(&mut self) {
@@ -141,23 +166,23 @@ impl<F: Fn(&Origin) -> bool> Targets<'_, F> {
         let (Some(over), Some(under)) = (self.results.get(over), self.results.get(under)) else { return };
         let Some((a, b)) = over.median(figure).zip(under.median(figure)) else { return };
         if (self.is_shown)(&over.origin) || (self.is_shown)(&under.origin) {
-            self.add(&format!("{label}{}", if over.origin == under.origin { "" } else { " †" }), a / b, "×", bound);
+            self.add(&format!("{label}{}", if over.origin == under.origin { "" } else { " †" }), "", a / b, "×", bound);
         }
     }
 
     fn at_most(&mut self, label: &str, figure: &str, key: Key, most: f64, unit: &str) {
         let series = self.results.get(key).filter(|series| (self.is_shown)(&series.origin));
-        if let Some(value) = series.and_then(|series| series.median(figure)) {
-            self.add(label, value, unit, AtMost(most));
+        if let Some((series, value)) = series.and_then(|series| Some((series, series.median(figure)?))) {
+            self.add(label, if series.is_over(figure) { "over " } else { "" }, value, unit, AtMost(most));
         }
     }
 
-    fn add(&mut self, label: &str, value: f64, unit: &str, bound: Bound) {
+    fn add(&mut self, label: &str, over: &str, value: f64, unit: &str, bound: Bound) {
         let (target, met) = match bound {
             AtLeast(least) => (format!("at least {}{unit}", number(least)), value >= least),
             AtMost(most) => (format!("at most {}{unit}", number(most)), value <= most),
         };
         let result = if met { "met" } else { "**missed**" };
-        self.rows.push(vec![label.into(), format!("{}{unit}", number(value)), target, result.into()]);
+        self.rows.push(vec![label.into(), format!("{over}{}{unit}", number(value)), target, result.into()]);
     }
 }

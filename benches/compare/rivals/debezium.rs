@@ -1,19 +1,16 @@
 //! Debezium's outbox router: on Kafka Connect for Kafka, on its engine for the other brokers. Each JVM lasts for the
 //! whole benchmark, so that it stays warm, and gets a new connector for each measurement.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, fs};
 
-use anyhow::{Context, Result, ensure};
-use tokio::{process::Command, time::sleep};
+use anyhow::{Context, Result};
+use tokio::process::Command;
 
 use crate::{
-    broker::{Broker, Topic},
+    broker::Topic,
     database::Database,
-    process::{PATIENCE, Process, output, scratch, stack_number},
+    process::{Rival, output, scratch},
+    support::{Kind, Stack, eventually},
     workload::Shape,
 };
 
@@ -46,8 +43,8 @@ pub enum Goal {
 
 pub struct Debezium {
     overrides: Vec<String>,
-    connect: Option<Process>,
-    engine: Option<Process>,
+    connect: Option<Rival>,
+    engine: Option<Rival>,
 }
 
 impl Debezium {
@@ -67,26 +64,26 @@ impl Debezium {
     /// Starts a connector, and returns the process ID of its JVM.
     pub async fn start(&mut self, database: &Database, topic: &Topic, goal: Goal) -> Result<u32> {
         let lines = self.properties(database, topic, goal).await?;
-        if topic.broker == Broker::Kafka {
+        if topic.broker == Kind::Kafka {
             let pid = self.worker().await?;
             let config: BTreeMap<_, _> = lines.lines().filter_map(|line| line.split_once('=')).collect();
-            ureq::put(format!("{}/{}/config", connectors_url().await?, database.name)).send_json(config)?;
+            ureq::put(format!("{}/{}/config", connectors_url(), database.name)).send_json(config)?;
             return Ok(pid);
         }
-        let file = scratch("engine.properties")?;
+        let file = scratch("engine.properties");
         fs::write(&file, lines)?;
         let engine = match &mut self.engine {
             Some(engine) => engine,
             none => none.insert(spawn("engine", &["engine", "benches/compare/rivals/EngineSink.java"])?),
         };
-        engine.tell(&format!("{} {}", topic.address, file.display())).await?;
+        engine.tell(&format!("{} {}", topic.server.address(), file.display())).await?;
         engine.done().await?;
         Ok(engine.pid)
     }
 
     pub async fn stop(&mut self, database: &Database, topic: &Topic) -> Result<()> {
-        if topic.broker == Broker::Kafka {
-            ureq::delete(format!("{}/{}", connectors_url().await?, database.name)).call()?;
+        if topic.broker == Kind::Kafka {
+            ureq::delete(format!("{}/{}", connectors_url(), database.name)).call()?;
             return Ok(());
         }
         let engine = self.engine.as_mut().context("the engine was never started")?;
@@ -115,7 +112,7 @@ impl Debezium {
             return Ok(worker.pid);
         }
         output(Command::new(SCRIPT).arg("install")).await?;
-        let (folder, url) = (scratch("connect")?.display().to_string(), connectors_url().await?);
+        let (folder, url) = (scratch("connect").display().to_string(), connectors_url());
         let settings = [
             &format!("listeners={}", url.trim_end_matches("/connectors")),
             "header.converter=org.apache.kafka.connect.storage.StringConverter",
@@ -123,19 +120,15 @@ impl Debezium {
             "offset.flush.interval.ms=60000",
         ];
         let worker = spawn("connect", &[&["worker", &folder], &settings[..]].concat())?;
-        let began = Instant::now();
-        while ureq::get(&url).call().is_err() {
-            ensure!(began.elapsed() < PATIENCE, "Kafka Connect did not start");
-            sleep(Duration::from_millis(200)).await;
-        }
+        eventually("Kafka Connect answers", async || ureq::get(&url).call().is_ok()).await;
         Ok(self.connect.insert(worker).pid)
     }
 }
 
-fn spawn(name: &str, args: &[&str]) -> Result<Process> {
-    Process::spawn(&format!("debezium-{name}"), Command::new(SCRIPT).args(args).env("DEBEZIUM_JVM_OPTS", JVM))
+fn spawn(name: &str, args: &[&str]) -> Result<Rival> {
+    Rival::spawn(&format!("debezium-{name}"), Command::new(SCRIPT).args(args).env("DEBEZIUM_JVM_OPTS", JVM))
 }
 
-async fn connectors_url() -> Result<String> {
-    Ok(format!("http://127.0.0.1:{}/connectors", stack_number("port", "connect").await?))
+fn connectors_url() -> String {
+    format!("http://127.0.0.1:{}/connectors", Stack::shared().port("connect"))
 }

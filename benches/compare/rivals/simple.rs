@@ -2,6 +2,7 @@
 //! time and memory are measured like any other contender's.
 
 use anyhow::Result;
+use clap::ValueEnum;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use outboxd::Event;
 use serde::{Deserialize, Serialize};
@@ -9,12 +10,7 @@ use sqlx::{Connection, PgConnection};
 use tokio::{io::AsyncReadExt, process::Command};
 use uuid::Uuid;
 
-use crate::{
-    broker::{Broker, Topic},
-    database::Database,
-    process::Process,
-    workload::Shape,
-};
+use crate::{broker::Topic, database::Database, process::Rival, support::Kind, workload::Shape};
 
 /// Holds the job, in the copy that is to do it.
 pub const JOB_VARIABLE: &str = "BENCH_JOB";
@@ -25,14 +21,14 @@ pub enum Job {
     Limit { shape: Shape, events: u64 },
 }
 
-pub fn start(job: &Job, topic: &Topic) -> Result<Process> {
-    let description = serde_json::to_string(&(job, topic.broker, &topic.name))?;
-    Process::spawn("rival", Command::new(std::env::current_exe()?).env(JOB_VARIABLE, description))
+pub fn start(job: &Job, topic: &Topic) -> Result<Rival> {
+    let description = serde_json::to_string(&(job, topic.broker.name(), &topic.name))?;
+    Rival::spawn("rival", Command::new(std::env::current_exe()?).env(JOB_VARIABLE, description))
 }
 
 pub async fn work(description: &str) -> Result<()> {
-    let (job, broker, name): (Job, Broker, String) = serde_json::from_str(description)?;
-    let topic = broker.topic(&name).await?;
+    let (job, broker, name): (Job, String, String) = serde_json::from_str(description)?;
+    let topic = Kind::from_str(&broker, false).map_err(anyhow::Error::msg)?.open_topic(&name).await?;
     match job {
         Job::Textbook { database_url } => dispatch(&database_url, &topic).await?,
         Job::Limit { shape, events } => publish_from_memory(shape, events, &topic).await?,

@@ -10,9 +10,8 @@ use std::{
 };
 
 use tokio::time::timeout;
-use url::Url;
 
-use super::{Event, Message, PATIENCE, Proxy, Stack, clean_up, eventually, eventually_within, unique};
+use super::{Event, Message, PATIENCE, Proxy, Stack, at_port, clean_up, eventually, eventually_within, unique};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -127,9 +126,7 @@ impl Broker {
 
     /// The same, through a proxy from [`Self::proxy`].
     pub fn destination_via(&self, name: &str, proxy: &Proxy) -> String {
-        let mut url = Url::parse(&self.url()).unwrap();
-        url.set_port(Some(proxy.port())).unwrap();
-        self.destination_at(name, url.as_str().trim_start_matches("kafka://"))
+        self.destination_at(name, at_port(&self.url(), proxy.port()).trim_start_matches("kafka://"))
     }
 
     /// The same, with any address.

@@ -55,7 +55,7 @@ impl Broker {
         close(connection).await;
     }
 
-    async fn open_channel(&self) -> (Connection, Channel) {
+    pub async fn open_channel(&self) -> (Connection, Channel) {
         let connection = Connection::connect(&self.address(), ConnectionProperties::default()).await;
         let connection = connection.expect("is RabbitMQ running?");
         let channel = connection.create_channel().await.unwrap();
