@@ -2,10 +2,10 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, AtomicUsize, Ordering},
+    atomic::{AtomicBool, Ordering},
 };
 
-use tokio::sync::{Notify, mpsc::UnboundedSender};
+use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{Event, outcome::Outcome, wire::Envelope};
 
@@ -31,8 +31,6 @@ pub(crate) struct Message {
 pub(crate) struct Batch {
     pub messages: Vec<Message>,
     answered: Vec<AtomicBool>,
-    unanswered: AtomicUsize,
-    complete: Notify,
     /// Bounded by the number of messages that the relay holds.
     answers: UnboundedSender<(Ticket, Outcome)>,
 }
@@ -40,7 +38,7 @@ pub(crate) struct Batch {
 impl Batch {
     pub fn new(messages: Vec<Message>, answers: UnboundedSender<(Ticket, Outcome)>) -> Arc<Self> {
         let answered = messages.iter().map(|_| AtomicBool::new(false)).collect();
-        Arc::new(Self { unanswered: messages.len().into(), messages, answered, complete: Notify::new(), answers })
+        Arc::new(Self { messages, answered, answers })
     }
 
     /// Answers for the message at `index`. Any thread may call it, and it never blocks.
@@ -50,21 +48,15 @@ impl Batch {
         }
         // Nobody listens once the relay has stopped.
         let _ = self.answers.send((self.messages[index].ticket, answer));
-        if self.unanswered.fetch_sub(1, Ordering::AcqRel) == 1 {
-            self.complete.notify_one();
-        }
+    }
+
+    pub fn is_answered(&self, index: usize) -> bool {
+        self.answered[index].load(Ordering::Acquire)
     }
 
     /// Answers for every message that has no answer yet.
     pub fn answer_rest(&self, answer: &Outcome) {
         (0..self.messages.len()).for_each(|index| self.answer(index, answer.clone()));
-    }
-
-    /// Waits until every message has an answer.
-    pub async fn completion(&self) {
-        while self.unanswered.load(Ordering::Acquire) > 0 {
-            self.complete.notified().await;
-        }
     }
 
     /// The positions of the messages, grouped by topic and in order within each.

@@ -6,6 +6,7 @@ mod support;
 mod cluster;
 mod groups;
 mod links;
+mod pipelining;
 mod settings;
 mod topics;
 
@@ -17,8 +18,8 @@ const NO_AUTO_CREATION: &str = "properties = { 'allow.auto.create.topics' = 'fal
 /// Commits `count` events of `size` bytes at once, each of its own aggregate.
 async fn insert_sized(db: &Database, topic: &Topic, count: usize, size: usize) -> Vec<Uuid> {
     db.column(&format!(
-        "INSERT INTO outbox.events (event_type, aggregate_type, aggregate_id, payload_bytes)
-         SELECT 'test.happened', '{}', 'sized-' || n, convert_to(repeat('x', {size}), 'UTF8')
+        "INSERT INTO outbox.events (event_type, aggregate_type, aggregate_id, payload)
+         SELECT 'test.happened', '{}', 'sized-' || n, to_json(repeat('x', {size}))
          FROM generate_series(1, {count}) n RETURNING id",
         topic.aggregate_type
     ))

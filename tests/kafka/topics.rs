@@ -36,9 +36,9 @@ async fn thousands_of_missing_topics_take_few_threads_and_hold_no_other() {
     .await;
     assert!(most_threads < 50, "{most_threads} threads");
 
-    let late = Topic { name: format!("outbox.{missing}7"), aggregate_type: format!("{missing}7") };
-    broker.create(&late).await;
-    broker.wait_for(&late, 1).await;
+    let newcomer = broker.topic().await;
+    db.insert(&newcomer.event("1")).await;
+    db.wait_for("PROCESSED", 101).await;
     assert_arrived_once(&broker, &healthy, &written).await;
     assert_eq!(db.attempts().await, 0);
 }

@@ -23,11 +23,16 @@ pub(super) fn refused(code: Code, topic: &str) -> Outcome {
         Code::QueueFull => Outcome::Later(
             Error::failed("the Kafka client's queue is full").with_remedy("raise its queue.buffering limits"),
         ),
-        Code::Fatal | Code::PurgeQueue | Code::PurgeInflight | Code::ClusterAuthorizationFailed => {
+        code if is_collateral(code) || code == Code::ClusterAuthorizationFailed => {
             Outcome::Unavailable(Error::failed(format!("the Kafka producer failed: {code}")))
         }
         code => Outcome::TopicUnavailable(topic_error(code, topic)),
     }
+}
+
+/// Whether a record failed only because its producer did.
+pub(super) fn is_collateral(code: Code) -> bool {
+    matches!(code, Code::Fatal | Code::PurgeQueue | Code::PurgeInflight)
 }
 
 /// Whether a record was sent to a partition that its producer does not know, though a look-up had found it.

@@ -120,7 +120,7 @@ impl Stalls {
         let mut topics = self.topics();
         if let Some(stalled) = topics.get_mut(topic) {
             stalled.remove(&partition);
+            topics.retain(|_, stalled| !stalled.is_empty());
         }
-        topics.retain(|_, stalled| !stalled.is_empty());
     }
 }
