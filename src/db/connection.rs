@@ -53,7 +53,11 @@ impl Connection {
     /// Sends the pieces of `sql` as one message, and decodes the rows of all its statements.
     pub async fn query<T>(&mut self, sql: &[&str], decode: impl Fn(Row) -> Result<T>) -> Result<Vec<T>, Failure> {
         self.idle = false;
-        self.send(|message| frontend::query(&sql.concat(), message)).await?;
+        match self.send(|message| frontend::query(&sql.concat(), message)).await {
+            // A server that has hung up may have said why, and that can still be read.
+            Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => {}
+            sent => sent?,
+        }
         let (mut rows, mut refusal) = (Vec::new(), None);
         loop {
             match self.receive().await? {

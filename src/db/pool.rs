@@ -7,6 +7,7 @@ use deadpool::managed::{self, Metrics, Object, PoolError, QueueMode, RecycleErro
 use super::{
     connect::{Settings, connect},
     connection::Connection,
+    errors::Failure,
 };
 use crate::{Error, Result, secret::Secret};
 
@@ -29,11 +30,11 @@ impl Pool {
         pool.build().map(Self).map_err(Error::config)
     }
 
-    pub async fn get(&self) -> Result<PooledConnection> {
+    pub async fn get(&self) -> Result<PooledConnection, Failure> {
         match self.0.get().await {
             Ok(connection) => Ok(PooledConnection(Some(connection))),
             Err(PoolError::Backend(error)) => Err(error),
-            Err(other) => Err(Error::failed(other)),
+            Err(_) => Err(Error::failed("the pool of database connections is closed").into()),
         }
     }
 
@@ -66,13 +67,15 @@ struct Connector(Secret);
 
 impl managed::Manager for Connector {
     type Type = Connection;
-    type Error = Error;
+    type Error = Failure;
 
-    async fn create(&self) -> Result<Connection> {
-        Ok(connect(&Settings::read_again(&self.0)?).await?)
+    async fn create(&self) -> Result<Connection, Failure> {
+        let connected = connect(&Settings::read_again(&self.0)?).await;
+        // A short idle timeout can strike even before the first statement, and the caller then just tries again.
+        connected.map_err(|error| if error.last.is_idle_timeout() { error.last } else { error.summary.into() })
     }
 
-    async fn recycle(&self, connection: &mut Connection, metrics: &Metrics) -> RecycleResult<Error> {
+    async fn recycle(&self, connection: &mut Connection, metrics: &Metrics) -> RecycleResult<Failure> {
         if metrics.last_used() > MAX_IDLE || connection.was_closed() {
             return Err(RecycleError::message("closed, or idle for too long"));
         }

@@ -165,12 +165,6 @@ impl From<Error> for ConnectError {
     }
 }
 
-impl From<ConnectError> for Error {
-    fn from(error: ConnectError) -> Self {
-        error.summary
-    }
-}
-
 fn invalid_url(cause: impl std::fmt::Display) -> Error {
     Error::config(format!("the database URL (--database-url or DATABASE_URL) is not valid: {cause}"))
 }
