@@ -16,7 +16,6 @@ use crate::{
 /// What the outbox has stored about an adoption.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(crate) struct Adoption {
     pub name: String,
     pub mapping: Option<Value>,
