@@ -19,7 +19,7 @@ fn line_ends_byte_order_marks_and_spellings_of_durations() {
         let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [text.into_bytes(), windows.into_bytes(), utf16] {
             std::fs::write(&file, bytes).unwrap();
-            assert_eq!(Config::load(file.path()).unwrap().retention.processed, Duration::from_hours(720));
+            assert_eq!(Config::load(file.path()).unwrap().retention.processed, Some(Duration::from_hours(720)));
         }
     }
 }
