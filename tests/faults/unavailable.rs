@@ -192,7 +192,8 @@ async fn a_fatal_kafka_producer_error() {
     db.wait_for("PROCESSED", 100).await;
 
     cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER]);
-    written.extend(write_many(&db, &topic, 20, 100).await);
+    // One event for each aggregate, because a producer that pipelines is replaced without a word.
+    written.extend(write_many(&db, &topic, 100, 100).await);
     db.wait_for("PROCESSED", 200).await;
     relay.wait_for_log("is made anew").await;
     assert_in_order(&Broker::read_kafka_at(&cluster.bootstrap_servers(), &topic).await, &written);
