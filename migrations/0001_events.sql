@@ -24,7 +24,7 @@ CREATE TABLE outbox.events (
     -- The bytes that a relay loads for this event, known without decompressing anything.
     size integer NOT NULL DEFAULT 0,
     status text NOT NULL DEFAULT 'PENDING',
-    -- 'ready' on the fast path, 'delayed' until deliver_at, 'parked' once it has rows in outbox.deliveries.
+    -- Where a relay finds it. A later migration explains the values.
     stage text NOT NULL DEFAULT 'ready',
     event_type text NOT NULL,
     aggregate_type text NOT NULL,
@@ -53,7 +53,7 @@ FOR VALUES IN ('PENDING', 'DEAD')
 WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_cost_delay = 2,
       vacuum_truncate = false);
 
--- The fast path reads this in sequence order. A relay skips other relays' lanes without leaving the index.
+-- Relays read this in sequence order. A relay skips other relays' lanes without leaving the index.
 CREATE INDEX events_ready ON outbox.events_pending (seq, aggregate_key) WHERE stage = 'ready' AND status = 'PENDING';
 -- Every other undelivered event, for operators.
 CREATE INDEX events_aside ON outbox.events_pending (status, seq, aggregate_key)

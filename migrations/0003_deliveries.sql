@@ -1,8 +1,4 @@
--- The slow path's state. An event that cannot go now is parked: it leaves the fast path's index and gets a row here
--- for each destination that still lacks it. Parking is one-way.
---
--- Plans in these functions must be good whether a table is empty, huge or never analysed, and they are cached. So
--- every table is reached by ctid, or through `= ANY` or a LIMIT on one usable index, and the other plans are switched off.
+-- Parked deliveries: those that cannot go now, and those that wait behind them.
 
 CREATE TABLE outbox.deliveries (
     -- The queue that it waits in: the aggregate key, or a number of its own when the event is unordered.
@@ -10,7 +6,7 @@ CREATE TABLE outbox.deliveries (
     seq bigint NOT NULL,
     -- 'infinity' when it is DEAD.
     next_try_at timestamptz NOT NULL DEFAULT now(),
-    -- No foreign key: its trigger would run for every mark on the fast path. outbox.repair removes orphans.
+    -- No foreign key: its trigger would run for every mark. outbox.repair removes orphans.
     event_id uuid NOT NULL,
     attempts integer NOT NULL DEFAULT 0,
     -- Empty when no route matches the event.

@@ -59,11 +59,6 @@ FROM unrouted d WHERE (e.id, e.seq) = (d.event_id, d.seq);
 DELETE FROM outbox.holds WHERE destination = '';
 
 UPDATE outbox.events_pending SET only_to = NULL WHERE only_to = '';
--- A resend has a deliver_at, and the ID and created_at of its original.
-UPDATE outbox.events_pending e
-SET original_seq = (SELECT min(h.seq) FROM outbox.events_history h WHERE h.id = e.id AND h.created_at = e.created_at)
-WHERE stage <> 'delayed' AND deliver_at IS NOT NULL
-  AND (SELECT true FROM outbox.events_history h WHERE h.id = e.id AND h.created_at = e.created_at LIMIT 1);
 
 ALTER TABLE outbox.deliveries
     -- The last part of `reason`, which says what to do.
@@ -91,16 +86,34 @@ CREATE TABLE outbox.settings (
     destinations text[] NOT NULL DEFAULT '{}'
 );
 
--- Only running relays used to know the retention. With none running, a history that is older than the default
--- allows shows that somebody had asked for longer.
-INSERT INTO outbox.settings (retention, destinations)
-SELECT coalesce(
-           (SELECT make_interval(secs => max((report->>'retention_seconds')::bigint)) FROM outbox.relays),
-           (SELECT date_trunc('day', now() - oldest) + interval '1 day'
-            FROM (SELECT min(coalesce(processed_at, created_at)) FROM outbox.events_history) history (oldest)
-            WHERE isfinite(oldest) AND oldest < now() - interval '31 days')),
-       ARRAY(SELECT jsonb_object_keys(report->'destinations') FROM outbox.relays
-             UNION SELECT destination COLLATE "default" FROM outbox.holds
-             UNION SELECT unnest(delivered_to) FROM (
-                 SELECT delivered_to FROM outbox.events_history
-                 ORDER BY coalesce(processed_at, created_at) DESC LIMIT 10000) latest);
+DO $$
+DECLARE
+    caller_seqscan text := current_setting('enable_seqscan');
+    caller_sort text := current_setting('enable_sort');
+BEGIN
+    -- However long the history is, and whatever its statistics say, only its indexes are used.
+    PERFORM set_config('enable_seqscan', 'off', true), set_config('enable_sort', 'off', true);
+
+    -- A resend has a deliver_at, and the ID and created_at of its original.
+    UPDATE outbox.events_pending e
+    SET original_seq = (SELECT min(h.seq + 0) FROM outbox.events_history h WHERE h.id = e.id AND h.created_at = e.created_at)
+    WHERE stage <> 'delayed' AND deliver_at IS NOT NULL
+      AND (SELECT true FROM outbox.events_history h WHERE h.id = e.id AND h.created_at = e.created_at LIMIT 1);
+
+    -- Only running relays used to know the retention. With none running, a history that is older than the default
+    -- allows shows that somebody had asked for longer.
+    INSERT INTO outbox.settings (retention, destinations)
+    SELECT coalesce(
+               (SELECT make_interval(secs => max((report->>'retention_seconds')::bigint)) FROM outbox.relays),
+               (SELECT date_trunc('day', now() - oldest) + interval '1 day'
+                FROM (SELECT min(coalesce(processed_at, created_at)) FROM outbox.events_history) history (oldest)
+                WHERE isfinite(oldest) AND oldest < now() - interval '31 days')),
+           ARRAY(SELECT jsonb_object_keys(report->'destinations') FROM outbox.relays
+                 UNION SELECT destination COLLATE "default" FROM outbox.holds
+                 UNION SELECT unnest(delivered_to) FROM (
+                     SELECT delivered_to FROM outbox.events_history
+                     ORDER BY coalesce(processed_at, created_at) DESC LIMIT 10000) latest);
+
+    PERFORM set_config('enable_seqscan', caller_seqscan, true), set_config('enable_sort', caller_sort, true);
+END
+$$;

@@ -64,7 +64,17 @@ struct Queue {
     unrecorded: u32,
     /// Set once a delivery has left without going. All that come after it share its fate.
     stop: Option<Stop>,
-    is_listed: bool,
+    /// The number of the turn that it is waiting with, if it is.
+    turn: Option<u64>,
+}
+
+/// A queue's claim to send its first delivery.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Turn {
+    /// A slot can be used again, so only this tells an outdated turn from the present one.
+    number: u64,
+    pub queue: QueueId,
+    pub slot: usize,
 }
 
 /// What becomes of the deliveries behind one that did not go.
@@ -88,6 +98,7 @@ pub(super) struct Departure {
 pub(super) struct AggregateQueues {
     pub deliveries: Slab<Delivery>,
     queues: HashMap<QueueId, Queue>,
+    turns_given: u64,
 }
 
 impl AggregateQueues {
@@ -96,20 +107,23 @@ impl AggregateQueues {
         queue.slots.push_back(self.deliveries.insert(delivery));
     }
 
-    /// Takes out the deliveries at the front of a queue that are done with. Returns the one that may be sent now, if
-    /// the caller has not been told of it yet.
-    pub fn advance(&mut self, id: QueueId, mut depart: impl FnMut(Departure)) -> Option<usize> {
+    /// Takes out the deliveries at the front of a queue that are done with. Returns a turn if the next may be sent,
+    /// and has none yet.
+    pub fn advance(&mut self, id: QueueId, mut depart: impl FnMut(Departure)) -> Option<Turn> {
         let queue = self.queues.get_mut(&id)?;
         while let Some(&slot) = queue.slots.front() {
             let front = &self.deliveries[slot];
             let is_under_way = front.sent.is_some() && front.outcome.is_none();
             if is_under_way || (front.outcome.is_none() && queue.stop.is_none()) {
-                let is_news = queue.under_way == 0 && !queue.is_listed;
-                queue.is_listed |= is_news;
-                return is_news.then_some(slot);
+                if queue.under_way > 0 || queue.turn.is_some() {
+                    return None;
+                }
+                self.turns_given += 1;
+                queue.turn = Some(self.turns_given);
+                return Some(Turn { number: self.turns_given, queue: id, slot });
             }
             queue.slots.pop_front();
-            queue.is_listed = false;
+            queue.turn = None;
             let mut delivery = self.deliveries.remove(slot);
             let outcome = match (queue.stop, delivery.outcome.take()) {
                 (None, went @ Some(Outcome::Acked | Outcome::Dropped(_))) => went,
@@ -133,15 +147,15 @@ impl AggregateQueues {
         None
     }
 
-    /// Whether the delivery that `advance` returned as `slot` is still the next of this queue to be sent.
-    pub fn is_next(&self, id: QueueId, slot: usize) -> bool {
-        self.queues.get(&id).is_some_and(|queue| queue.is_listed && queue.slots.front() == Some(&slot))
+    /// Whether the delivery of this turn is still the next of its queue to be sent.
+    pub fn is_valid(&self, turn: Turn) -> bool {
+        self.queues.get(&turn.queue).is_some_and(|queue| queue.turn == Some(turn.number))
     }
 
     /// Puts deliveries under way, from the front, for as long as `send` marks them as sent.
     pub fn start(&mut self, id: QueueId, mut send: impl FnMut(usize, &mut Delivery) -> bool) {
         let Some(queue) = self.queues.get_mut(&id) else { return };
-        queue.is_listed = false;
+        queue.turn = None;
         for &slot in &queue.slots {
             let delivery = &mut self.deliveries[slot];
             if delivery.outcome.is_some() || !send(slot, delivery) {

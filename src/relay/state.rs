@@ -103,6 +103,10 @@ impl RelayState {
         self.follow_lease(now);
         for (destination, pipeline) in self.pipelines.iter_mut().enumerate() {
             pipeline.forget_idle_breaker(now);
+            if self.is_draining {
+                // An answer can put a delivery back to be sent again.
+                pipeline.unload();
+            }
             calls
                 .extend(std::iter::from_fn(|| pipeline.next_batch(now)).map(|batch| Call::Publish(destination, batch)));
         }

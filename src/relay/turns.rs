@@ -5,10 +5,7 @@ use std::{
     collections::{BinaryHeap, VecDeque},
 };
 
-use super::queues::{AggregateQueues, Origin, QueueId};
-
-/// A queue, and the slot of its first delivery.
-pub(super) type Turn = (QueueId, usize);
+use super::queues::{AggregateQueues, Origin, Turn};
 
 /// Each kind of delivery waits apart, so that a pile of one kind keeps no other waiting.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,19 +33,19 @@ impl Turns {
     pub fn push(&mut self, kind: Kind, turn: Turn, size: usize) {
         match self.in_order(kind) {
             Some(turns) => turns.push_back(turn),
-            None => self.alone.push(Reverse((turn.0.origin, size, turn))),
+            None => self.alone.push(Reverse((turn.queue.origin, size, turn))),
         }
     }
 
     /// The next of this kind. Turns of deliveries that have left their queue meanwhile are dropped on the way.
     pub fn peek(&mut self, kind: Kind, queues: &AggregateQueues) -> Option<Turn> {
         loop {
-            let (queue, slot) = match self.in_order(kind) {
+            let turn = match self.in_order(kind) {
                 Some(turns) => *turns.front()?,
                 None => self.alone.peek()?.0.2,
             };
-            if queues.is_next(queue, slot) {
-                return Some((queue, slot));
+            if queues.is_valid(turn) {
+                return Some(turn);
             }
             self.pop(kind);
         }

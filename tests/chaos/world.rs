@@ -32,6 +32,8 @@ impl World {
         let stack = Stack::private();
         // The others keep what they have acknowledged through a crash of their process as they are.
         stack.configure("redis", &["appendonly yes", "appendfsync always", "client-query-buffer-limit 1mb"]).await;
+        // A relay that could ask for that limit would not even send a poison event.
+        stack.configure("redis", &["rename-command CONFIG \"\""]).await;
         stack.up(&SERVERS).await;
         let db = Database::on(&stack).await;
 

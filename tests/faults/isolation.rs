@@ -55,7 +55,8 @@ async fn an_event_that_is_dead_at_one_destination_still_reaches_one_that_was_beh
 
 #[tokio::test]
 async fn an_event_that_ends_every_connection_lets_the_others_go_and_ends_dead() {
-    let broker = Broker::private(Kind::Redis, &["client-query-buffer-limit 1mb"]).await;
+    // As on a hosted Redis, the relay cannot ask for the limit.
+    let broker = Broker::private(Kind::Redis, &["client-query-buffer-limit 1mb", "rename-command CONFIG \"\""]).await;
     let mut scene = Scene::with(Database::new().await, broker).await;
     let poison = scene.db.insert(&scene.event("poison").bytes(vec![b'x'; 3 << 20])).await;
     scene.write_many(50, 200).await;
@@ -70,15 +71,15 @@ async fn an_event_that_ends_every_connection_lets_the_others_go_and_ends_dead() 
 
 #[tokio::test]
 async fn busy_aggregates_on_a_distant_broker_let_another_by() {
-    const BUSY: usize = 12_000;
+    const BUSY: usize = 10_000;
     let mut scene = Scene::new(Kind::RabbitMq).await;
     let (proxy, quiet) = (scene.broker.proxy().await, scene.broker.topic().await);
-    proxy.lag(Duration::from_millis(100));
-    scene.write_many(10, BUSY).await;
+    proxy.lag(Duration::from_millis(200));
+    scene.write_many(50, BUSY).await;
     write_many(&scene.db, &quiet, 1, 1).await;
     let _relay = scene.db.relay(&scene.broker.destination_via("main", &proxy));
     scene.broker.wait_for(&quiet, 1).await;
-    assert!(scene.db.count("PROCESSED").await < BUSY / 2);
+    assert!(scene.db.count("PROCESSED").await < BUSY / 3);
 
     proxy.lag(Duration::ZERO);
     scene.db.wait_for("PROCESSED", BUSY + 1).await;

@@ -25,6 +25,10 @@ impl Restored {
         }
         db.execute(&format!("ALTER DATABASE {} OWNER TO {name}_owner", db.name)).await;
         psql(&db.url, &include_str!("format-1.sql").replace("format1", &name)).await;
+        db.execute(&format!(
+            "GRANT USAGE ON SCHEMA inbox TO {name}_writer; GRANT ALL ON ALL TABLES IN SCHEMA inbox TO {name}_writer"
+        ))
+        .await;
         // The dump's aggregate type has changed, and with it the keys.
         let keys = "UPDATE outbox.deliveries d SET line = outbox.aggregate_key(e.aggregate_type, e.aggregate_id)
                     FROM outbox.events e WHERE (e.id, e.seq) = (d.event_id, d.seq) AND d.destination <> '';
@@ -123,9 +127,9 @@ async fn format_1_upgrades_under_live_writes_with_its_roles_and_loses_nothing() 
     assert_eq!(db.column::<String>(takers).await, ["{main,away}"; 2]);
     assert!(relay.complaints().is_empty(), "{}", relay.log());
 
-    let inbox =
-        "SELECT inbox.claim('billing', 'claimed'); SELECT event_id, status FROM inbox.failures ORDER BY position";
-    assert_eq!(psql(&old.url("owner"), inbox).await, "f\nfailed|RETRYING\nbehind|HELD\n");
+    let inbox = "DELETE FROM inbox.attempts; DELETE FROM inbox.retentions; SELECT inbox.claim('billing', 'claimed');
+         SELECT event_id, status FROM inbox.failures ORDER BY position";
+    assert_eq!(psql(&old.url("writer"), inbox).await, "f\nfailed|RETRYING\nbehind|HELD\n");
     let roles = ["writer", "relay", "operator"].map(|duty| format!("--role={duty}={name}_{duty}"));
     db.outboxd(&["doctor", &roles[0], &roles[1], &roles[2]]).succeed().await;
 }

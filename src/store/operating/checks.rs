@@ -123,13 +123,14 @@ impl Operations {
     }
 
     /// Why events that a destination was offered have lately been let go. Under `allow_unroutable` a returned message
-    /// leaves no trace but its DISCARDED row.
+    /// leaves no trace but its DISCARDED row, whose reason starts with the destination's name.
     pub async fn reasons_for_letting_go(&self) -> Result<Vec<String>> {
         let sql = "SELECT to_json(ARRAY(
             SELECT DISTINCT last_error FROM (
                 SELECT last_error FROM outbox.events_history WHERE status = 'DISCARDED'
                 ORDER BY coalesce(processed_at, created_at) DESC LIMIT 10000
-            ) latest WHERE last_error LIKE '%no queue is bound%' LIMIT 10))";
+            ) latest
+            WHERE split_part(last_error, ': ', 1) IN (SELECT unnest(destinations) FROM outbox.settings) LIMIT 10))";
         self.read(&self.sql(sql, &[])).await
     }
 

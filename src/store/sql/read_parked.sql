@@ -32,7 +32,7 @@ BEGIN
         SELECT d.*, e.ctid AS place, sum(e.size) OVER (ORDER BY d.seq ROWS UNBOUNDED PRECEDING) - e.size AS bytes_before
         FROM unnest(lines) l (line),
         LATERAL (
-            SELECT d.line, d.seq, d.event_id, d.attempts, d.topic, d.acked_edits,
+            SELECT d.line, d.seq, d.event_id, d.attempts, d.topic, CASE WHEN d.acked_at IS NOT NULL THEN d.acked_edits END AS acked_edits,
                    bool_and(d.next_try_at <= now()) OVER (ORDER BY d.seq ROWS UNBOUNDED PRECEDING) AS is_due
             FROM outbox.deliveries d WHERE d.line = l.line AND d.destination = at_destination COLLATE "C"
             ORDER BY d.seq LIMIT max_rows / cardinality(lines)

@@ -13,7 +13,8 @@ BEGIN
         -- heads its line next, and is repaired then.
         SELECT d.*, e.status,
                -- The events behind an edited one go again too, so that an aggregate's last copy is its newest.
-               bool_or(d.acked_edits <> e.edits) OVER (PARTITION BY d.line, d.destination ORDER BY d.seq) AS is_outdated
+               bool_or(d.acked_at IS NOT NULL AND d.acked_edits IS DISTINCT FROM e.edits)
+                   OVER (PARTITION BY d.line, d.destination ORDER BY d.seq) AS is_outdated
         FROM outbox.holds h, LATERAL (
             SELECT d.ctid AS place, d.* FROM outbox.deliveries d WHERE d.line = h.line AND d.destination = h.destination
             ORDER BY d.seq LIMIT 1 + 20000 / cardinality(lines)

@@ -3,7 +3,8 @@ CREATE OR REPLACE FUNCTION outbox.require_functions(digest text) RETURNS SETOF v
 BEGIN
     -- As in outbox.prepare_event, names have their schema because this runs for every poll.
     IF (outbox.outbox_installed() OPERATOR(pg_catalog.->>) 'digest'::pg_catalog.text) OPERATOR(pg_catalog.<>) digest THEN
-        RAISE USING ERRCODE = 'OX001', MESSAGE = 'the outbox''s functions are not those of this release';
+        RAISE USING ERRCODE = 'OX001', MESSAGE = 'the outbox''s functions are not those of this release',
+            HINT = 'run `outboxd migrate`, or use the release that installed them';
     END IF;
 END
 $$;
