@@ -7,7 +7,12 @@ use std::{
 
 use tokio::time::sleep;
 
-use super::{error_log::ErrorLog, plan::Plan, retry::paced, telemetry};
+use super::{
+    error_log::{DeadLog, ErrorLog},
+    plan::Plan,
+    retry::paced,
+    telemetry,
+};
 use crate::{Result, store::Store};
 
 const RELEASE_INTERVAL: Duration = Duration::from_millis(500);
@@ -28,9 +33,10 @@ pub(super) async fn run(store: Store, plan: Arc<Plan>) {
         }
     };
     let rerouting = async {
-        let mut errors = ErrorLog::default();
+        let (mut errors, mut dead) = (ErrorLog::default(), DeadLog::default());
         loop {
-            let pause = errors.note("retry unrouted events", reroute(&store, &plan).await);
+            let pause = errors.note("retry unrouted events", reroute(&store, &plan, &mut dead).await);
+            dead.log(Instant::now());
             sleep(pause.unwrap_or(RELEASE_INTERVAL)).await;
         }
     };
@@ -62,7 +68,7 @@ pub(super) async fn run(store: Store, plan: Arc<Plan>) {
 }
 
 /// Tries the routes again on some unrouted events that are due, and returns how long to pause.
-async fn reroute(store: &Store, plan: &Plan) -> Result<Duration> {
+async fn reroute(store: &Store, plan: &Plan, dead: &mut DeadLog) -> Result<Duration> {
     let started = Instant::now();
     let due = store.due_unrouted(REROUTED_AT_ONCE).await?;
     let (mut routed, mut unrouted) = (Vec::new(), Vec::new());
@@ -76,7 +82,7 @@ async fn reroute(store: &Store, plan: &Plan) -> Result<Duration> {
         store.requeue(&routed).await?;
     }
     store.reject_unrouted(&unrouted).await?;
-    telemetry::count_unrouted(&unrouted);
+    telemetry::count_unrouted(&unrouted, dead);
     Ok(match () {
         () if due.len() < REROUTED_AT_ONCE => RELEASE_INTERVAL.min(plan.retry.initial_delay).max(RELEASE_INTERVAL / 5),
         () if unrouted.is_empty() => started.elapsed(),

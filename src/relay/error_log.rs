@@ -1,10 +1,15 @@
-//! Logging a failure that repeats only once.
+//! Logging failures without a line for each time that they happen.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::{Duration, Instant},
+};
 
 use tracing::{info, warn};
 
 use crate::{Error, Result};
+
+const DEAD_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The database calls that are failing.
 #[derive(Default)]
@@ -56,5 +61,28 @@ impl ErrorLog {
 
     pub fn any(&self) -> Option<&Error> {
         self.failing.values().next()
+    }
+}
+
+/// The deliveries that have become DEAD since the last line about that.
+#[derive(Default)]
+pub(super) struct DeadLog {
+    count: usize,
+    latest_reason: String,
+    logged_at: Option<Instant>,
+}
+
+impl DeadLog {
+    pub fn add(&mut self, count: usize, reason: String) {
+        (self.count, self.latest_reason) = (self.count + count, reason);
+    }
+
+    /// Sums them up, unless that was done a moment ago.
+    pub fn log(&mut self, now: Instant) {
+        if self.count > 0 && self.logged_at.is_none_or(|at| at + DEAD_LOG_INTERVAL <= now) {
+            let (count, reason) = (std::mem::take(&mut self.count), &self.latest_reason);
+            warn!(count, reason, "events are DEAD; see `outboxd events list --status DEAD`");
+            self.logged_at = Some(now);
+        }
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::{
-    error_log::{ErrorLog, Logged},
+    error_log::{DeadLog, ErrorLog, Logged},
     pipeline::Pipeline,
     queues::Delivery,
     state::{RelayState, Reply},
@@ -27,7 +27,6 @@ use crate::{
 const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
 /// How many unavailable topics a report lists, and an update logs.
 const LISTED_TOPICS: usize = 20;
-const DEAD_LOG_INTERVAL: Duration = Duration::from_secs(10);
 /// A mark that the database refuses is tried again well within this time.
 const REFUSAL_LASTS: Duration = Duration::from_secs(15);
 const CONNECTING: &str = "connecting";
@@ -62,9 +61,7 @@ pub(super) struct Telemetry {
     standby: Option<String>,
     /// Why the database has lately refused to mark an event, and when.
     refusal: Option<(String, Instant)>,
-    /// Deliveries that have become DEAD since the last line about that, and the latest one's reason.
-    dead: (usize, String),
-    dead_log_at: Instant,
+    dead: DeadLog,
 }
 
 struct DestinationTelemetry {
@@ -119,8 +116,7 @@ impl Telemetry {
             clock_offset: None,
             standby: None,
             refusal: None,
-            dead: (0, String::new()),
-            dead_log_at: Instant::now(),
+            dead: DeadLog::default(),
         }
     }
 
@@ -160,7 +156,8 @@ impl Telemetry {
                 self.standby.clone_from(&heartbeat.standby);
             }
             Reply::Record(Ok(Some(reason))) => {
-                if self.refusal.replace((reason.clone(), now)).is_none() {
+                let earlier = self.refusal.replace((reason.clone(), now));
+                if earlier.is_none() {
                     warn!(reason, "an event has been sent but cannot be marked; see `outboxd status`");
                 }
             }
@@ -191,10 +188,10 @@ impl Telemetry {
             let Outcome::Rejected(reason) = &delivery.outcome else { continue };
             count_failures(&delivery.destination, "rejected", delivery.owner.as_deref(), 1);
             if delivery.delay.is_none() {
-                self.dead = (self.dead.0 + 1, format!("{}: {reason}", delivery.destination));
+                self.dead.add(1, format!("{}: {reason}", delivery.destination));
             }
         }
-        count_unrouted(&record.unrouted);
+        count_unrouted(&record.unrouted, &mut self.dead);
     }
 
     /// Brings the health and the gauges up to date, and logs what has changed, if that is due.
@@ -209,11 +206,7 @@ impl Telemetry {
             info!(lanes, "this relay's share changed");
             [READ_READY, READ_PARKED].into_iter().for_each(|call| self.errors.forget(call));
         }
-        if self.dead.0 > 0 && self.dead_log_at <= now {
-            let (count, reason) = std::mem::take(&mut self.dead);
-            log_dead(count, &reason);
-            self.dead_log_at = now + DEAD_LOG_INTERVAL;
-        }
+        self.dead.log(now);
         self.refusal.take_if(|(_, at)| *at + REFUSAL_LASTS < now);
         gauge!("outbox_lanes_owned").set(lanes as f64);
         gauge!("outbox_in_flight_events").set(state.in_flight() as f64);
@@ -274,11 +267,12 @@ fn describe(pipeline: &Pipeline, report: &mut DestinationReport) {
     report.errors = pipeline.down().into_iter().chain(topics().map(|(_, reason)| reason)).cloned().collect();
 }
 
-pub(super) fn count_unrouted(groups: &[Unrouted]) {
-    groups.iter().for_each(|group| count_failures("", "unrouted", None, group.ids.len()));
-    let dead = groups.iter().filter(|group| group.delay.is_none());
-    if let Some(example) = dead.clone().next() {
-        log_dead(dead.map(|group| group.ids.len()).sum(), &example.reason.to_string());
+pub(super) fn count_unrouted(groups: &[Unrouted], dead: &mut DeadLog) {
+    for Unrouted { ids, reason, delay, .. } in groups {
+        count_failures("", "unrouted", None, ids.len());
+        if delay.is_none() {
+            dead.add(ids.len(), reason.to_string());
+        }
     }
 }
 
@@ -286,8 +280,4 @@ fn count_failures(destination: &str, kind: &'static str, owner: Option<&str>, co
     let (destination, owner) = (destination.to_owned(), owner.unwrap_or_default().to_owned());
     counter!("outbox_failed_attempts_total", "destination" => destination, "kind" => kind, "owner" => owner)
         .increment(count as u64);
-}
-
-fn log_dead(count: usize, reason: &str) {
-    warn!(count, reason, "events are DEAD; see `outboxd events list --status DEAD`");
 }

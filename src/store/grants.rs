@@ -47,9 +47,7 @@ const FINISHER: &[Need] = &[
 
 const RELAY: &[Need] = &[
     ("events", "UPDATE", &["seq", "stage", "reroute_at", "attempts", "last_error"]),
-    // These two let it lock the table and advance a sequence that is behind the rows.
-    ("events", "DELETE", &[]),
-    ("events_seq_seq", "SELECT, UPDATE", &[]),
+    ("events_seq_seq", "SELECT", &[]),
     ("events_history", "UPDATE", &["delivered_to"]),
     ("settings", "INSERT, UPDATE", &[]),
     ("deliveries", "INSERT", &[]),
@@ -202,13 +200,13 @@ END LOOP;
     format!("DO $RENEWAL$ DECLARE holder text; statement text; BEGIN\n{loops}END $RENEWAL$;")
 }
 
-/// A query for the statements that let `role`, which is SQL, call the schema's functions. Apart from `take_turn`,
-/// these run with the caller's own privileges, so calling them gives it no more than it has.
+/// A query for the statements that let `role`, which is SQL, call the schema's functions. These run with the
+/// caller's own privileges, so calling them gives it no more than it has, but for two that are harmless in any hands.
 fn denied_functions(schema: &Schema, role: &str) -> String {
     format!(
         "SELECT format('GRANT EXECUTE ON FUNCTION %I.%I(%s) TO %I;', nspname, proname, \
          oidvectortypes(proargtypes), {role}) FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace \
-         WHERE nspname = '{schema}' AND (NOT prosecdef OR proname = 'take_turn') \
+         WHERE nspname = '{schema}' AND (NOT prosecdef OR proname IN ('take_turn', 'advance_sequence')) \
          AND proowner = (SELECT relowner FROM pg_class WHERE relnamespace = n.oid AND relname = 'events') \
          AND NOT has_function_privilege({role}, p.oid, 'EXECUTE')"
     )

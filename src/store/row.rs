@@ -98,15 +98,16 @@ impl Row {
         let waiting_for = columns.optional()?.map(waiting_destinations);
 
         let defect = match (too_large, created_at, &headers) {
-            // The row says by how much. A reason must not, or each event would be a group of its own.
-            (Some(_), ..) => Some(
-                Error::failed("it is past a limit, which is 16 MiB for its payload, 1 MiB for its headers and 64 KiB for an identifier")
-                    .with_remedy("shrink the event and replay it, or discard it"),
-            ),
+            (Some(excess), ..) => {
+                Some(Error::failed(excess).with_remedy("shrink the event and replay it, or discard it"))
+            }
             (_, None, _) => Some(
-                Error::failed("its created_at is not a date that RFC 3339 can write").with_remedy("correct it and replay it"),
+                Error::failed("its created_at is not a date that RFC 3339 can write")
+                    .with_remedy("correct it and replay it"),
             ),
-            (.., None) => Some(Error::failed("its headers are not a JSON object").with_remedy("correct them and replay it")),
+            (.., None) => {
+                Some(Error::failed("its headers are not a JSON object").with_remedy("correct them and replay it"))
+            }
             _ => None,
         };
         let mut headers = headers.unwrap_or_default();

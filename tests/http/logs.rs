@@ -56,7 +56,8 @@ async fn json_logs_tell_of_an_outage_once_however_often_it_is_retried() {
     let output = relay.stop().await;
     let lines: Vec<Value> = output.stderr.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(lines.iter().all(|line| line["timestamp"].is_string() && line["message"].is_string()), "{output:#?}");
-    let about_it: Vec<_> = lines.iter().filter(|line| line["destination"] == "main").collect();
+    let about_it: Vec<_> =
+        lines.iter().filter(|line| line["destination"] == "main" && line["problem"].is_null()).collect();
     // A new cause is a change too, such as a refusal after the connection broke.
     assert!(about_it.windows(2).all(|pair| pair[0]["reason"] != pair[1]["reason"]), "{output:#?}");
     assert_eq!((&about_it[1]["level"], output.stdout.as_str()), (&json!("WARN"), ""));

@@ -166,6 +166,7 @@ async fn it_finds_replicas_that_disagree_and_dead_events() {
 
     let second = scene.db.relay(&config);
     let found = with(2).await;
-    found.expect("relays", "error", &["different routes", &format!(":{}`", second.pid())]);
-    found.expect("relays", "warning", &["different times", "9days"]);
+    found.expect("relays", "error", &["their routes differ", &format!(":{} is on standby", second.pid())]);
+    let _third = scene.db.relay(&config.replace("9d", "10d"));
+    with(3).await.expect("relays", "warning", &["different times", "9days"]);
 }

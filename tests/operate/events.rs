@@ -12,6 +12,7 @@ use crate::{
 async fn each_filter_narrows_the_list() {
     let scene = Scene::new().await;
     let odd = r"it's \ $rows outbox.events é";
+    scene.db.execute("UPDATE outbox.settings SET destinations = '{spare}'").await;
     let mut relay = scene.relay(&["bus"]);
     let old = scene.db.insert(&scene.topic.event(odd).event_type("order.paid")).await;
     scene.db.wait_for("PROCESSED", 1).await;
@@ -32,7 +33,7 @@ async fn each_filter_narrows_the_list() {
         (&["--aggregate-id", odd], &[new, old]),
         (&["--aggregate-id", odd, "--aggregate-type", &scene.topic.aggregate_type], &[old]),
         (&["--destination", "bus"], &[held, dead, old]),
-        (&["--destination", "other"], &[]),
+        (&["--destination", "spare"], &[]),
         (&["--reason", "1 MiB"], &[dead]),
         (&["--since", "1h"], &[new, held, dead]),
         (&["--since", "2020-03-04", "--until", "2020-03-04T14:01:00+02:00"], &[old]),

@@ -1,6 +1,9 @@
 -- Puts right a sequence that is behind the rows, as after a restore that left it out. The events that have drawn a low
 -- number since would overtake their aggregates' older ones, so they draw again. Returns how many did.
-CREATE OR REPLACE FUNCTION outbox.advance_sequence() RETURNS bigint LANGUAGE plpgsql
+--
+-- It runs as the owner, so that a relay needs no right to set the sequence back. Anybody may call it, because it does nothing
+-- unless the sequence is behind.
+CREATE OR REPLACE FUNCTION outbox.advance_sequence() RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET row_security = off SET lock_timeout = '200ms' AS $$
 #variable_conflict use_variable
 DECLARE
@@ -9,6 +12,9 @@ DECLARE
     misnumbered uuid;
     renumbered bigint := 0;
 BEGIN
+    IF NOT (outbox.horizon()->>'is_behind')::boolean THEN
+        RETURN 0;
+    END IF;
     -- No writer may have a low number in hand.
     LOCK outbox.events IN EXCLUSIVE MODE;
     drawn := coalesce(pg_sequence_last_value('outbox.events_seq_seq'), 0);

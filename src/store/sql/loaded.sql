@@ -12,5 +12,6 @@ BEGIN ATOMIC
            e.schema_version, CASE WHEN e.too_large IS NULL THEN e.content_type END, e.created_at, e.deliver_at,
            CASE WHEN e.too_large IS NULL THEN e.headers END, CASE WHEN e.too_large IS NULL THEN e.payload END,
            CASE WHEN e.too_large IS NULL THEN e.payload_bytes END,
-           e.too_large, e.only_to, array_to_string(e.not_to, ','), e.original_seq, e.edits, e.waiting_for;
+           -- A reason must not say by how much, or each event would be a group of its own.
+           regexp_replace(e.too_large, '[0-9]+ bytes and', 'too large, as'), e.only_to, array_to_string(e.not_to, ','), e.original_seq, e.edits, e.waiting_for;
 END;
