@@ -117,6 +117,8 @@ impl RabbitMqPublisher {
     /// Gives each routing key a channel of its own, as far as there are enough. A quorum queue whose leader is frozen
     /// stops all that follows on a channel.
     async fn publish_all(&self, batch: &Batch) -> Result<(), Halt> {
+        // During an alarm no queue confirms anything, so the alarm is the reason to give, even for an overdue key.
+        self.call(async { Ok(()) }).await?;
         let mut groups = vec![Vec::new(); self.budget.channels_per_batch];
         for (number, (_, indexes)) in batch.by_topic().into_iter().enumerate() {
             groups[number % self.budget.channels_per_batch].extend(indexes);
