@@ -63,6 +63,7 @@ async fn a_large_backlog_passes_a_silent_broker() {
     proxy.stall();
     scene.write_many(2000, 20_000).await;
     wait_for_lacking(&scene.db, "other", 20_000).await;
+    scene.broker.wait_for(&scene.topic, scene.written.len()).await;
     assert_in_order(&scene.broker.read(&scene.topic).await, &scene.written);
     proxy.cut();
     proxy.resume();

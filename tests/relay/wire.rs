@@ -112,7 +112,7 @@ async fn a_row_of_another_shape_is_refused_and_not_misread() {
     db.execute(&definition.replace("tidsend(e.ctid)", "e.ctid")).await;
     db.insert(&topic.event("42").bytes("abc")).await;
     let relay = db.relay(&broker.destination("main"));
-    relay.wait_for_log("not a bytea").await;
+    relay.wait_for_log("an event of an unknown shape").await;
     assert!(broker.read(&topic).await.is_empty());
 
     db.execute(&definition).await;
