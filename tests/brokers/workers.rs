@@ -149,6 +149,8 @@ async fn the_prefetch_grows_with_the_rate_and_the_queue_keeps_its_order_through_
     let (broker, topic) = (&fixture.broker, &fixture.topic);
     broker
         .with_channel(async |channel| {
+            channel.confirm_select(<_>::default()).await.unwrap();
+            let mut confirms = Vec::new();
             for number in 0..1000 {
                 let id = uuid::Uuid::from_u128(number).to_string();
                 let mut headers = lapin::types::FieldTable::default();
@@ -157,8 +159,13 @@ async fn the_prefetch_grows_with_the_rate_and_the_queue_keeps_its_order_through_
                 }
                 let properties = lapin::BasicProperties::default().with_headers(headers);
                 let key = topic.name.as_str().into();
-                channel.basic_publish("amq.topic".into(), key, <_>::default(), b"{}", properties).await.unwrap();
+                let sent = channel.basic_publish("amq.topic".into(), key, <_>::default(), b"{}", properties);
+                confirms.push(sent.await.unwrap());
                 fixture.written.push(id);
+            }
+            // Closing the connection drops what the queue has not confirmed.
+            for confirm in confirms {
+                assert!(confirm.await.unwrap().is_ack());
             }
         })
         .await;
