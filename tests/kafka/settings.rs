@@ -11,6 +11,7 @@ async fn a_refused_property_is_refused_however_it_is_given() {
         ("'topic.partitioner' = 'random'", "partitioner"),
         ("'topic.delivery.timeout.ms' = '0'", "message.timeout.ms"),
         ("'linger.ms' = '1', 'queue.buffering.max.ms' = '2'", "two values"),
+        ("'retries' = '1', 'message.send.max.retries' = '2'", "two values"),
     ] {
         let run = db.outboxd(&["run"]).config(format!("{destination}properties = {{ {properties} }}"));
         run.output().await.assert_fails(2, &[named]);

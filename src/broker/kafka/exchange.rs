@@ -107,7 +107,7 @@ impl Exchanges {
                 Err(_) => {}
             }
             if reports.iter().any(|(_, report)| report.is_ok()) {
-                self.link().acknowledged(sent);
+                self.link().acknowledged(sent, Instant::now());
             }
             let was_refused = reports.iter().any(|(_, report)| report.is_err_and(|code| !is_collateral(code)));
             for (index, report) in reports.drain(..) {
@@ -127,7 +127,7 @@ impl Exchanges {
     fn is_silent(&self, producer: &Producer, last_report: Instant) -> bool {
         let mut link = self.link();
         link.uploaded(producer.uploads().moved);
-        link.busy.unwrap_or(last_report).max(last_report).elapsed() > self.silence_limit
+        link.is_silent(last_report, self.silence_limit, Instant::now())
     }
 }
 

@@ -25,7 +25,8 @@ use crate::Result;
 
 /// A topic can still be recreated between a run's first record and the others. As a second guard, the linger and
 /// `LARGEST_RECORD` put at least five records in a request: librdkafka then has one request at a time on a partition.
-const GAPLESS: &[(&str, &str)] = &[("enable.gapless.guarantee", "true"), ("linger.ms", "1")];
+/// The guarantee does not cover a record that runs out of retries, so none may.
+const GAPLESS: &[(&str, &str)] = &[("enable.gapless.guarantee", "true"), ("linger.ms", "1"), ("retries", "2147483647")];
 const LARGEST_RECORD: usize = REQUEST_BYTES / 5 - 2048;
 /// Pipelining takes two round trips and two lingers, so it gains nothing on a shorter run.
 const SHORTEST_RUN: usize = 4;

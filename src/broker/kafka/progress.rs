@@ -17,22 +17,32 @@ const QUEUEING: Duration = Duration::from_secs(1);
 pub(super) struct Link {
     /// When the cluster last took something.
     pub alive: Option<Instant>,
-    /// When the link was last seen to be both full and moving. A record that has no answer by then may only be
-    /// waiting for its turn. Quick acknowledgements do not count, or they would hide a broker that is frozen.
-    pub busy: Option<Instant>,
+    /// When a large request was last seen to move.
+    uploading: Option<Instant>,
+    /// When an acknowledgement last came late. Quick ones do not count, or they would hide a broker that is frozen.
+    queueing: Option<Instant>,
+    /// When the newest record was sent whose acknowledgement came late.
+    queue_served_to: Option<Instant>,
 }
 
 impl Link {
-    pub fn acknowledged(&mut self, sent: Instant) {
-        let now = Instant::now();
+    pub fn acknowledged(&mut self, sent: Instant, now: Instant) {
         self.alive = Some(now);
         if now - sent > QUEUEING {
-            self.busy = Some(now);
+            (self.queueing, self.queue_served_to) = (Some(now), self.queue_served_to.max(Some(sent)));
         }
     }
 
     pub fn uploaded(&mut self, when: Option<Instant>) {
-        (self.alive, self.busy) = (self.alive.max(when), self.busy.max(when));
+        (self.alive, self.uploading) = (self.alive.max(when), self.uploading.max(when));
+    }
+
+    /// Whether to give up records that have had no report since `last_report`. While the link is full and moving they
+    /// may only be waiting for their turn, but not once much newer records have had theirs.
+    pub fn is_silent(&self, last_report: Instant, limit: Duration, now: Instant) -> bool {
+        let is_passed_over = self.queue_served_to.is_some_and(|sent| sent > last_report + limit);
+        let busy = self.uploading.max(self.queueing.filter(|_| !is_passed_over));
+        now > busy.unwrap_or(last_report).max(last_report) + limit
     }
 }
 
@@ -122,5 +132,22 @@ impl Stalls {
             stalled.remove(&partition);
             topics.retain(|_, stalled| !stalled.is_empty());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn late_acknowledgements_excuse_a_record_only_until_newer_ones_pass_it() {
+        let (start, limit) = (Instant::now(), Duration::from_secs(7));
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let mut link = Link::default();
+        link.acknowledged(start, at(20));
+        assert!(!link.is_silent(start, limit, at(21)));
+        link.acknowledged(at(19), at(21));
+        assert!(link.is_silent(start, limit, at(22)));
+        assert!(!link.is_silent(at(14), limit, at(22)));
     }
 }

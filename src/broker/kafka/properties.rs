@@ -13,9 +13,10 @@ const TOKEN_VARIABLE: &str = "OUTBOXD_KAFKA_OAUTH_TOKEN";
 const MECHANISMS: [&str; 4] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
 
 /// Other names for the properties that outboxd sets or examines.
-const ALIASES: [(&str, &str); 7] = [
+const ALIASES: [(&str, &str); 8] = [
     ("delivery.timeout.ms", "message.timeout.ms"),
     ("max.in.flight.requests.per.connection", "max.in.flight"),
+    ("message.send.max.retries", "retries"),
     ("metadata.broker.list", "bootstrap.servers"),
     ("queue.buffering.max.ms", "linger.ms"),
     ("request.required.acks", "acks"),
