@@ -158,8 +158,16 @@ async fn a_url_is_never_treated_as_weaker_than_it_asks() {
         .tls
         .put("ca.conf", "[ca]\ndefault_ca = own\n[own]\ndatabase = index\ndefault_md = sha256\ndefault_crl_days = 2");
     let authority = "ca -config ca.conf -cert ca.crt -keyfile ca.key";
+    // In these files, `ca` is an intermediate authority under `top`.
+    server.tls.put("middle.conf", "basicConstraints = critical, CA:true");
+    server.openssl("req -x509 -newkey rsa:2048 -nodes -subj /CN=top -keyout top.key -out top.crt");
+    server.openssl("x509 -in ca.crt -CA top.crt -CAkey top.key -clrext -extfile middle.conf -out middle.crt");
+    server.openssl("ca -config ca.conf -cert top.crt -keyfile top.key -gencrl -out top.crl");
     for action in ["-gencrl -out empty.crl", "-revoke server.crt", "-gencrl -out revoked.crl"] {
         server.openssl(&format!("{authority} {action}"));
+    }
+    for (both, files) in [("chain.crt", ["middle.crt", "top.crt"]), ("chain.crl", ["empty.crl", "top.crl"])] {
+        server.tls.put(both, &files.map(|file| fs::read_to_string(server.tls.path(file)).unwrap()).concat());
     }
     server.openssl("pkey -in client.key -aes256 -passout pass:sesame -out locked.key");
     let (hashed, trusted, plain) = ("hashed:a+b@localhost", "trusted@localhost", "plain:a+b@localhost");
@@ -177,6 +185,7 @@ async fn a_url_is_never_treated_as_weaker_than_it_asks() {
             (hashed, "require_auth=!md5", Some("`md5`, which require_auth")),
             (trusted, "require_auth=password,md5", Some("`none`, which require_auth")),
             (RIGHT_HOST, "sslmode=verify-full&sslrootcert=TLS/ca.crt&sslcrl=TLS/empty.crl", None),
+            (RIGHT_HOST, "sslmode=verify-full&sslrootcert=TLS/chain.crt&sslcrl=TLS/chain.crl", None),
             (RIGHT_HOST, "sslmode=verify-full&sslrootcert=TLS/ca.crt&sslcrl=TLS/revoked.crl", Some("revoked")),
             (RIGHT_HOST, "sslmode=verify-ca&sslrootcert=TLS/ca.crt&sslcrl=TLS/revoked.crl", Some("revoked")),
             (RIGHT_HOST, "sslmode=require&sslcrl=TLS/revoked.crl", Some("not trusted")),
@@ -275,6 +284,7 @@ async fn these_are_refused(server: &Server) {
         (RIGHT_HOST, "sslmode=require", &[("PGSSLROOTCERT", "other-ca.crt")], "not trusted"),
         (RIGHT_HOST, "sslrootcert=system", &[], "not trusted"),
         (RIGHT_HOST, "sslaccept=strict&sslmode=require", &[], "not trusted"),
+        (RIGHT_HOST, "sslaccept=strict&sslmode=REQUIRE", &[], "not trusted"),
         (WRONG_HOST, "sslmode=verify-full&sslrootcert=TLS/ca.crt", &[], "not valid for name"),
         (WRONG_HOST, "sslmode=require&sslrootcert=TLS/ca.crt", &[], "not valid for name"),
         (RIGHT_HOST, "sslmode=disable", &[], "no encryption"),

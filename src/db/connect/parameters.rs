@@ -101,7 +101,8 @@ impl Parameters {
             }
         }
         // Of several ways to say how strict to be, the strictest counts. An unknown one wins, and is reported later.
-        let strictness = |mode: &String| SSL_MODES.iter().position(|known| known == mode).unwrap_or(usize::MAX);
+        let strictness =
+            |mode: &String| SSL_MODES.iter().position(|known| known.eq_ignore_ascii_case(mode)).unwrap_or(usize::MAX);
         given.extend(
             modes.into_iter().filter(|mode| !mode.is_empty()).max_by_key(strictness).map(|mode| ("sslmode", mode)),
         );

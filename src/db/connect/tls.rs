@@ -234,6 +234,8 @@ fn check_revocations(context: &mut SslContextBuilder, parameters: &Parameters, h
     }
     if list.is_some() || folder.is_some() {
         store.set_flags(X509VerifyFlags::CRL_CHECK | X509VerifyFlags::CRL_CHECK_ALL).map_err(unusable)?;
+        // A chain that stopped at an intermediate authority would lack the key that signs the root's list.
+        context.verify_param_mut().clear_flags(X509VerifyFlags::PARTIAL_CHAIN).map_err(unusable)?;
     }
     Ok(())
 }

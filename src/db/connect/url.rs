@@ -47,8 +47,10 @@ impl Url {
         }
         let pairs = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            // JDBC reads `+` as a space. So does whoever joins the words of `options` with it.
-            let plus_is_space = is_jdbc || (name == "options" && !value.contains("%20") && !value.contains(' '));
+            // JDBC reads `+` as a space. So does whoever joins the words of `options` or of a PEM text with it.
+            let plus_is_space = is_jdbc
+                || value.contains("-----BEGIN+")
+                || (name == "options" && !value.contains("%20") && !value.contains(' '));
             let value = if plus_is_space { decode(&value.replace('+', " "))? } else { decode(value)? };
             Ok((decode(name)?, value))
         });
@@ -85,4 +87,15 @@ fn decode(text: &str) -> Result<String> {
 fn misread(cause: &str) -> Error {
     invalid_url(cause)
         .with_remedy("percent-encode any `/`, `?` or `%` in its password, or write the password as ${VAR}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_form_encoded_pem_text_keeps_its_spaces() {
+        let url = Url::parse("postgres://h/d?sslrootcert=-----BEGIN+CERTIFICATE-----%0Aa%2Bb").unwrap();
+        assert_eq!(url.query[0].1, "-----BEGIN CERTIFICATE-----\na+b");
+    }
 }
