@@ -34,6 +34,12 @@ pub(super) fn replicas(status: &Status, router: Option<&Router>) -> Vec<Finding>
             "stop it if it was started by mistake, or it takes over when the others stop; in a rollout, finish that";
         findings.push(Severity::Error.finding(problem, fix));
     }
+    // Routes that differ only in a setting such as `owner` put nobody on standby.
+    let at_work = status.relays.iter().filter(|relay| relay.live && relay.standby.is_none());
+    let at_work: Vec<_> = at_work.map(|relay| &relay.report).collect();
+    if let Some(sides) = disagreement(&grouped(&at_work, |report| report.routes.clone())) {
+        findings.push(Severity::Warning.finding(format!("the routes of replicas differ in a detail: {sides}"), finish));
+    }
     let stating: Vec<_> = live.iter().copied().filter(|report| report.retention().is_some()).collect();
     let retention = |report: &Report| humantime::format_duration(report.retention().unwrap_or_default()).to_string();
     if let Some(sides) = disagreement(&grouped(&stating, retention)) {

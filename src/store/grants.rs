@@ -201,12 +201,14 @@ END LOOP;
 }
 
 /// A query for the statements that let `role`, which is SQL, call the schema's functions. These run with the
-/// caller's own privileges, so calling them gives it no more than it has, but for two that are harmless in any hands.
+/// caller's own privileges, so calling them gives it no more than it has. Those that are named here run as the owner,
+/// and either are harmless in any hands or check their caller.
 fn denied_functions(schema: &Schema, role: &str) -> String {
     format!(
         "SELECT format('GRANT EXECUTE ON FUNCTION %I.%I(%s) TO %I;', nspname, proname, \
          oidvectortypes(proargtypes), {role}) FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace \
-         WHERE nspname = '{schema}' AND (NOT prosecdef OR proname IN ('take_turn', 'advance_sequence')) \
+         WHERE nspname = '{schema}' AND (NOT prosecdef \
+         OR proname IN ('take_turn', 'advance_sequence', 'watch_adoptions', 'advance_adoption')) \
          AND proowner = (SELECT relowner FROM pg_class WHERE relnamespace = n.oid AND relname = 'events') \
          AND NOT has_function_privilege({role}, p.oid, 'EXECUTE')"
     )

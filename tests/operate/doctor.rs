@@ -164,9 +164,10 @@ async fn it_finds_replicas_that_disagree_and_dead_events() {
     found.expect("relays", "warning", &["routes of this configuration"]);
     assert!(found.expect("deliveries", "error", &["1 DEAD", "main: ", "shop", &dead]).contains("outboxd replay"));
 
-    let second = scene.db.relay(&config);
-    let found = with(2).await;
-    found.expect("relays", "error", &["their routes differ", &format!(":{} is on standby", second.pid())]);
+    let _second = scene.db.relay(&config);
+    with(2).await.expect("relays", "warning", &["differ in a detail"]);
     let _third = scene.db.relay(&config.replace("9d", "10d"));
     with(3).await.expect("relays", "warning", &["different times", "9days"]);
+    let astray = scene.db.relay(&format!("{config}\n[[routes]]\nto = ['main']\ntopic = 'elsewhere'"));
+    with(4).await.expect("relays", "error", &["their routes differ", &format!(":{} is on standby", astray.pid())]);
 }

@@ -83,7 +83,8 @@ async fn an_event_is_not_processed_until_its_acknowledgement_arrives(kind: Kind)
 
     let connections = proxy.connections();
     proxy.stall_replies();
-    written.extend(db.insert_many(&topic, 1, 5).await);
+    // A busy aggregate would go to a Kafka producer of its own, which could not even start without replies.
+    written.extend(db.insert_many(&topic, 2, 5).await);
     broker.wait_for(&topic, 11).await;
     eventually("the relay stops waiting for the reply", async || proxy.connections() > connections).await;
     assert_eq!(db.count("PENDING").await, 5);
