@@ -26,7 +26,8 @@ async fn records_what_is_in_flight(kind: Kind, signal: Signal) {
     let (proxy, mut relay, mut written) = relay_behind_proxy(&db, &broker, &topic).await;
 
     proxy.stall_replies();
-    written.extend(db.insert_many(&topic, 20, 500).await);
+    // A busy aggregate would go to a Kafka producer of its own, which could not even start without replies.
+    written.extend(db.insert_many(&topic, 200, 500).await);
     broker.wait_for(&topic, 11).await;
     relay.signal(signal);
     relay.wait_for_log("stopping").await;
