@@ -109,7 +109,8 @@ async fn times_and_bytes_do_not_depend_on_how_the_database_prints_them() {
 async fn a_row_of_another_shape_is_refused_and_not_misread() {
     let (db, broker, topic) = scene(Kind::Redis).await;
     let definition: String = db.value("SELECT pg_get_functiondef('outbox.read_ready'::regproc)").await;
-    db.execute(&definition.replace("tidsend(e.ctid)", "e.ctid")).await;
+    assert!(definition.contains("SELECT e.ctid, "));
+    db.execute(&definition.replace("SELECT e.ctid, ", "SELECT e.seq, ")).await;
     db.insert(&topic.event("42").bytes("abc")).await;
     let relay = db.relay(&broker.destination("main"));
     relay.wait_for_log("an event of an unknown shape").await;

@@ -167,7 +167,7 @@ async fn a_url_is_never_treated_as_weaker_than_it_asks() {
         server.openssl(&format!("{authority} {action}"));
     }
     for (both, files) in [("chain.crt", ["middle.crt", "top.crt"]), ("chain.crl", ["empty.crl", "top.crl"])] {
-        server.tls.put(both, &files.map(|file| fs::read_to_string(server.tls.path(file)).unwrap()).concat());
+        server.tls.put(both, files.map(|file| fs::read_to_string(server.tls.path(file)).unwrap()).concat());
     }
     server.openssl("pkey -in client.key -aes256 -passout pass:sesame -out locked.key");
     let (hashed, trusted, plain) = ("hashed:a+b@localhost", "trusted@localhost", "plain:a+b@localhost");
@@ -277,7 +277,7 @@ async fn these_are_let_in(server: &Server) {
 }
 
 async fn these_are_refused(server: &Server) {
-    let cases: [(&str, &str, &[_], &str); 12] = [
+    let cases: [(&str, &str, &[_], &str); _] = [
         (RIGHT_HOST, "sslmode=verify-full&sslrootcert=TLS/other-ca.crt", &[], "not trusted"),
         (RIGHT_HOST, "sslmode=verify-full", &[], "not trusted"),
         (RIGHT_HOST, "sslmode=require&sslrootcert=TLS/other-ca.crt", &[], "not trusted"),
