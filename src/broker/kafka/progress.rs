@@ -11,6 +11,8 @@ use tokio::time::Instant;
 
 /// An acknowledgement that takes longer than this shows that records queue for the link.
 const QUEUEING: Duration = Duration::from_secs(1);
+/// On a full link librdkafka can serve other partitions first for many seconds, so only this long proves a fault.
+const PASSED_OVER_AFTER: Duration = Duration::from_mins(1);
 
 /// What the acknowledgements say about the link to the cluster, which all partitions share.
 #[derive(Default)]
@@ -40,7 +42,7 @@ impl Link {
     /// Whether to give up records that have had no report since `last_report`. While the link is full and moving they
     /// may only be waiting for their turn, but not once much newer records have had theirs.
     pub fn is_silent(&self, last_report: Instant, limit: Duration, now: Instant) -> bool {
-        let is_passed_over = self.queue_served_to.is_some_and(|sent| sent > last_report + limit);
+        let is_passed_over = self.queue_served_to.is_some_and(|sent| sent > last_report + PASSED_OVER_AFTER);
         let busy = self.uploading.max(self.queueing.filter(|_| !is_passed_over));
         now > busy.unwrap_or(last_report).max(last_report) + limit
     }
@@ -144,10 +146,10 @@ mod tests {
         let (start, limit) = (Instant::now(), Duration::from_secs(7));
         let at = |seconds| start + Duration::from_secs(seconds);
         let mut link = Link::default();
-        link.acknowledged(start, at(20));
-        assert!(!link.is_silent(start, limit, at(21)));
         link.acknowledged(at(19), at(21));
-        assert!(link.is_silent(start, limit, at(22)));
-        assert!(!link.is_silent(at(14), limit, at(22)));
+        assert!(!link.is_silent(start, limit, at(22)));
+        link.acknowledged(at(61), at(63));
+        assert!(link.is_silent(start, limit, at(64)));
+        assert!(!link.is_silent(at(14), limit, at(64)));
     }
 }
